@@ -1,0 +1,46 @@
+"""Differentiable likelihoods for trait evolution on phylogenies.
+
+Names load on first use, so that importing the package, or asking for help, does not import JAX.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_MODULES = {
+    "errors": ["InputError"],
+    "data.tree": ["Tree", "as_tree"],
+    "data.tree_files": ["read_tree", "read_trees"],
+    "data.tables": ["read_traits", "write_table"],
+    "examples": ["liolaemid"],
+    "models.discrete": ["Mk", "OrderedMk", "Pagel"],
+    "models.continuous_mk": ["ContinuousMk"],
+    "models.diffusions": ["BoundedBM", "FPK", "MultiBM", "MultiOU", "Threshold"],
+    "models.rates": ["Polynomial", "Spline", "rate_function"],
+    "histories.trees": ["simulate_tree"],
+    "histories.simulation": ["simulate"],
+    "histories.ancestral": ["ancestral_states", "expected_changes"],
+    "histories.maps": ["stochastic_maps"],
+    "inference.fitting": ["fit"],
+    "inference.result": ["Fit"],
+    "inference.storage": ["load_fit"],
+    "inference.comparison": ["compare"],
+    "inference.resampling": ["bootstrap", "bootstrap_test", "fit_trees"],
+    "inference.correlation": ["correlation_test", "pagel_test"],
+    "report.rate_plots": ["plot_rates", "plot_convergence"],
+    "report.tree_plots": ["plot_ancestral", "plot_facing", "plot_history"],
+    "report.export": ["to_ete3", "write_nexus", "write_tree"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxphylo' has no attribute {name!r}")
+    return getattr(import_module(f"jaxphylo.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

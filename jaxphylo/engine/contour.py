@@ -1,0 +1,165 @@
+"""exp(Qt)·v as a contour integral of resolvents, at a cost linear in the number of levels.
+
+On Talbot's contour (parameters from Trefethen, Weideman & Schmelzer 2006), the trapezoidal rule gives
+exp(A) ≈ Re Σ wⱼ (zⱼ - A)⁻¹, and each resolvent is one block-tridiagonal solve. That is accurate for
+moves of up to about four standard deviations. The adjoint uses other nodes, so the outside pass
+measures each edge's error. Pruning raises the effort on edges that fail: they take the non-negative
+series instead or, while that would cost more, the contour in several pieces.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.typing import NDArray
+
+from jaxphylo.engine.generator import Generator, band_of_outer
+from jaxphylo.engine.propagator import Edges, trip_count
+from jaxphylo.engine.resolvent import factor, solve
+from jaxphylo.engine.schedule import Schedule
+from jaxphylo.engine.series import BandedSeries, put, sum_leading, take
+
+MOST_EFFORT = 64
+_SLOTS = 80  # vectors kept at each of two levels of checkpoints, which allows its square in pieces
+
+
+def _talbot(count: int) -> tuple[NDArray, NDArray]:
+    """Nodes in the upper half-plane, and their weights."""
+    angle = np.pi * (np.arange(count) + 0.5) / count
+    cotangent = 1 / np.tan(0.6407 * angle)
+    nodes = 2 * count * (0.5017 * angle * cotangent - 0.6122 + 0.2645j * angle)
+    slope = 0.5017 * (cotangent - 0.6407 * angle * (1 + cotangent**2)) + 0.2645j
+    return nodes, -2j * slope * np.exp(nodes)
+
+
+INSIDE, OUTSIDE = _talbot(11), _talbot(12)
+
+
+def _integrate(weights: NDArray, solutions: Array) -> Array:
+    parts = np.stack([weights.real, -weights.imag])[:, None, :, None] * solutions
+    total = sum_leading(jnp.moveaxis(parts[:, 0] + parts[:, 1], 2, 0))
+    return total.swapaxes(0, 1).reshape(-1, total.shape[-1])
+
+
+class Contour:
+    def __init__(self, generator: Generator, schedule: Schedule) -> None:
+        self.generator, self.schedule = generator, schedule
+        self.rate = jnp.maximum(lax.stop_gradient(generator.fastest_exit()), 1e-3 / schedule.length.max())
+        self.series = BandedSeries(generator.uniformized(self.rate))
+
+    def effort(self) -> Array:
+        """Raised from the start where the data force a move of many standard deviations."""
+        reach, length = self.schedule.reach, self.schedule.length
+        spread = lax.stop_gradient((self.generator.up + self.generator.down).max()) * length
+        return jnp.where(reach**2 > 20 * (spread + 1), 4.0, 1.0)
+
+    def tolerance(self) -> Array:
+        """The error that each edge must stay below; rounding sets a floor on stiff edges."""
+        return 1e-8 + 1e-13 * self.rate * self.schedule.length
+
+    def _split(self, edges: Edges) -> tuple[Array, Array, Array, Array]:
+        """The pieces and the time per piece under the contour, then the pieces and ticks under the series."""
+        needed = jnp.ceil((self.rate * edges.length + edges.reach) / self.series.edge_jumps)
+        by_series = (
+            (edges.effort > 1) & (needed <= jnp.minimum(100 * edges.effort, _SLOTS**2)) & (edges.length > 0)
+        )
+        pieces = trip_count(jnp.where(by_series | (edges.length == 0), 0, edges.effort))
+        steps = trip_count(jnp.where(by_series, needed, 0))
+        time = jnp.where(by_series, 0.0, edges.length / jnp.maximum(pieces, 1))
+        return (
+            pieces,
+            time,
+            steps,
+            jnp.where(by_series, self.rate * edges.length / jnp.maximum(steps, 1), 0.0),
+        )
+
+    def forward(self, vectors: Array, edges: Edges, transpose: bool = False) -> Array:
+        nodes, weights = OUTSIDE if transpose else INSIDE
+        generator = self.generator.transposed() if transpose else self.generator
+        pieces, time, steps, ticks = self._split(edges)
+        pivots = factor(generator, nodes, time)
+
+        def piece(_: Array, vectors: Array) -> Array:
+            return jnp.where(time > 0, _integrate(weights, solve(generator, pivots, time, vectors)), vectors)
+
+        vectors = lax.fori_loop(0, pieces, piece, vectors)
+        return lax.fori_loop(0, steps, lambda _, v: self.series.apply(v, ticks, transpose), vectors)
+
+    def backward(self, cotangents: Array, edges: Edges) -> Array:
+        return self.forward(cotangents, edges, transpose=True)
+
+    def empty_tally(self) -> tuple[Generator, Generator, tuple[Array, Array]]:
+        """The gradients by Q and by the series' jump matrix, and scratch space that is cleared only once."""
+        scratch = jnp.zeros((_SLOTS, self.generator.size, self.schedule.width))
+        return self.series.empty_tally(), self.series.empty_tally(), (scratch, scratch)
+
+    def pull(self, vectors: Array, cotangents: Array, edges: Edges, tally: tuple) -> tuple[Array, tuple]:
+        by_rates, by_jumps, (outer, inner) = tally
+        nodes, weights = OUTSIDE
+        pieces, time, steps, ticks = self._split(edges)
+        pivots = factor(self.generator, nodes, time)
+
+        def piece(vectors: Array) -> Array:
+            return _integrate(weights, solve(self.generator, pivots, time, vectors))
+
+        def unpiece(_: Array, vectors: Array, state: tuple[Array, Generator]) -> tuple[Array, Generator]:
+            right = solve(self.generator, pivots, time, vectors)
+            left = solve(self.generator, pivots, time, state[0], transpose=True)
+            pulled = jnp.where(time > 0, _integrate(weights, left), state[0])
+            return pulled, jax.tree.map(jnp.add, state[1], _bands(left, right, time))
+
+        def step(vectors: Array) -> Array:
+            return self.series.apply(vectors, ticks)
+
+        def run(vectors: Array) -> Array:
+            return lax.fori_loop(0, _SLOTS, lambda _, v: step(v), vectors)
+
+        def unrun(index: Array, vectors: Array, state: tuple[Any, Array]) -> tuple[Any, Array]:
+            count = jnp.minimum(steps - index * _SLOTS, _SLOTS)
+            return _reversed(
+                count, step, lambda _, v, s: self.series.pull(v, s[0], ticks, s[1]), vectors, *state
+            )
+
+        (cotangents, by_rates), outer = _reversed(
+            pieces, piece, unpiece, vectors, (cotangents, by_rates), outer
+        )
+        runs = (steps + _SLOTS - 1) // _SLOTS
+        ((cotangents, by_jumps), inner), outer = _reversed(
+            runs, run, unrun, vectors, ((cotangents, by_jumps), inner), outer
+        )
+        return cotangents, (by_rates, by_jumps, (outer, inner))
+
+    def gradient(self, tally: tuple) -> Generator:
+        return jax.tree.map(lambda by_rates, by_jumps: by_rates + by_jumps / self.rate, *tally[:2])
+
+
+def _reversed(
+    count: Array,
+    step: Callable[[Array], Array],
+    undo: Callable[..., Any],
+    vectors: Array,
+    state: Any,
+    scratch: Array,
+) -> tuple[Any, Array]:
+    """Record the input of each of `count` steps, then fold `undo(index, input, state)` from last to first."""
+    inputs = lax.fori_loop(
+        1, count, lambda i, kept: put(kept, i, step(take(kept, i - 1))), put(scratch, 0, vectors)
+    )
+    return lax.fori_loop(
+        1, count + 1, lambda i, s: undo(count - i, take(inputs, count - i), s), state
+    ), inputs
+
+
+def _bands(left: Array, right: Array, time: Array) -> Generator:
+    """The generator's entries of Re Σ t·w·left·rightᵀ, summed over nodes and edges."""
+    weights = OUTSIDE[1][:, None]
+    real, imaginary = left[:, 0], left[:, 1]
+    weighted = (
+        weights.real * real - weights.imag * imaginary,
+        -weights.real * imaginary - weights.imag * real,
+    )
+    parts = [band_of_outer(weighted[part].swapaxes(0, 1), right[:, part].swapaxes(0, 1)) for part in (0, 1)]
+    return jax.tree.map(lambda one, other: sum_leading(jnp.moveaxis(one + other, -2, 0)) @ time, *parts)
