@@ -1,0 +1,1 @@
+"""Trees and trait tables: reading them, matching them, and checking their values."""

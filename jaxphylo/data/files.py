@@ -1,0 +1,53 @@
+"""Read users' files as text, and write results so that no partial file is ever left."""
+
+import gzip
+import os
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from bs4.dammit import UnicodeDammit
+
+from jaxphylo.errors import InputError
+
+FilePath = str | os.PathLike[str]
+
+
+def read_bytes(path: FilePath) -> bytes:
+    try:
+        content = Path(path).expanduser().read_bytes()
+        return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def decode(content: bytes) -> str:
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def is_nexus(text: str) -> bool:
+    return text.lstrip()[:6].upper() == "#NEXUS"
+
+
+@contextmanager
+def replacing(path: FilePath) -> Iterator[Path]:
+    """A scratch path with the same suffix, which becomes `path` only if the block succeeds."""
+    target = Path(path).expanduser()
+    scratch = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: FilePath, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")

@@ -1,0 +1,189 @@
+"""A rooted tree as immutable arrays.
+
+Tips are nodes 0 to n - 1, from left to right. Inner nodes follow, each after its children, and the
+root is last.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxphylo.errors import InputError, listing
+from jaxphylo.limits import MOST_TIPS
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tree:
+    parent: NDArray  # (nodes,) -1 at the root
+    length: NDArray  # (nodes,) of the edge above; the root's is kept but no model uses it
+    tips: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        self.parent.flags.writeable = self.length.flags.writeable = False
+        if not 2 <= self.n_tips <= MOST_TIPS:
+            raise InputError(f"A tree needs from 2 to {MOST_TIPS:,} tips; this one has {self.n_tips:,}.")
+        if "" in self.tips:
+            raise InputError(f"Tip number {self.tips.index('') + 1} from the left has no name.")
+        if repeated := [name for name, count in Counter(self.tips).items() if count > 1]:
+            raise InputError(f"Duplicate tip names: {listing(repeated)}. Rename or remove the copies.")
+        edges = self.length[:-1]
+        for fault, wrong in (("missing", ~np.isfinite(edges)), ("negative", edges < 0)):
+            if wrong.all():
+                raise InputError(f"All branch lengths are {fault}. The models need a tree with lengths.")
+            if wrong.any():
+                places = listing(map(self.describe, np.flatnonzero(wrong)), 4)
+                raise InputError(f"The branch length is {fault} above {places}. Correct the tree.")
+        if not edges.any():
+            raise InputError("All branch lengths are zero. The models need a tree with lengths.")
+
+    @classmethod
+    def from_nodes(
+        cls,
+        root: Any,
+        children: Callable[[Any], Sequence],
+        length: Callable[[Any], Any],
+        name: Callable[[Any], Any],
+    ) -> "Tree":
+        """Copy any linked tree, without recursion."""
+        visited, stack = [], [(root, -1)]
+        while stack:
+            node, above = stack.pop()
+            below = children(node)
+            stack.extend((child, len(visited)) for child in below)
+            visited.append((node, above, bool(below)))
+        # Reversed, a right-to-left preorder is a left-to-right postorder.
+        order = sorted(range(len(visited) - 1, -1, -1), key=lambda index: visited[index][2])
+        number = np.full(len(order) + 1, -1)
+        number[order] = np.arange(len(order))
+        lengths = np.array([length(visited[index][0]) for index in order], dtype=float)
+        lengths[-1] = np.nan_to_num(lengths[-1])
+        tips = tuple(str(name(visited[index][0]) or "") for index in order if not visited[index][2])
+        return cls(number[[visited[index][1] for index in order]], lengths, tips)
+
+    @property
+    def n_tips(self) -> int:
+        return len(self.tips)
+
+    @property
+    def n_nodes(self) -> int:
+        return len(self.parent)
+
+    @cached_property
+    def children(self) -> list[list[int]]:
+        """Each node's children, from left to right."""
+        children: list[list[int]] = [[] for _ in self.parent]
+        parent = self.parent.tolist()
+        for node in np.argsort(self.tip_span[:-1, 0], kind="stable").tolist():
+            children[parent[node]].append(node)
+        return children
+
+    @cached_property
+    def tip_span(self) -> NDArray:
+        """The first and last tip below each node: (nodes, 2)."""
+        inner = self.n_nodes - self.n_tips
+        first, last = [*range(self.n_tips), *[self.n_tips] * inner], [*range(self.n_tips), *[0] * inner]
+        for node, above in enumerate(self.parent[:-1].tolist()):
+            first[above], last[above] = min(first[above], first[node]), max(last[above], last[node])
+        return np.column_stack([first, last])
+
+    def accumulate(self, per_edge: NDArray) -> NDArray:
+        """The sum of `per_edge` from the root to each node."""
+        totals, parent, values = [0] * self.n_nodes, self.parent.tolist(), per_edge.tolist()
+        for node in range(self.n_nodes - 2, -1, -1):
+            totals[node] = totals[parent[node]] + values[node]
+        return np.array(totals)
+
+    @cached_property
+    def depth(self) -> NDArray:
+        """Each node's distance from the root."""
+        return self.accumulate(self.length)
+
+    @property
+    def height(self) -> float:
+        return float(self.depth.max())
+
+    @property
+    def total_length(self) -> float:
+        return float(self.length[:-1].sum())
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """A tip's name, or "a|b" for the common ancestor of two tips."""
+        inner = self.tip_span[self.n_tips :].tolist()
+        return [*self.tips, *(f"{self.tips[first]}|{self.tips[last]}" for first, last in inner)]
+
+    def describe(self, node: int) -> str:
+        first, last = (self.tips[tip] for tip in self.tip_span[node])
+        if node < self.n_tips:
+            return f"tip {first}"
+        return f"the node above {first}" if first == last else f"the ancestor of {first} and {last}"
+
+    def mrca(self, *tips: str) -> int:
+        """The number of the most recent common ancestor of the named tips."""
+        if unknown := set(tips) - set(self.tips):
+            raise InputError(f"The tree has no tip named {listing(sorted(unknown))}.")
+        numbers = [self.tips.index(tip) for tip in tips]
+        return int(np.argmax((self.tip_span[:, 0] <= min(numbers)) & (self.tip_span[:, 1] >= max(numbers))))
+
+    def scaled(self, factor: float) -> "Tree":
+        return Tree(self.parent, self.length * factor, self.tips)
+
+    def keep(self, tips: Iterable[str]) -> "Tree":
+        """The tree of just these tips, rooted at their common ancestor, with all distances unchanged."""
+        wanted = set(tips)
+        stand_in, lengths = list(range(self.n_nodes)), self.length.tolist()
+        kept: dict[int, list[int]] = {node: [] for node, name in enumerate(self.tips) if name in wanted}
+        if len(kept) < 2:
+            raise InputError(f"Pruning would leave {len(kept)} tips; a tree needs two.")
+        for node in range(self.n_tips, self.n_nodes):
+            below = [stand_in[child] for child in self.children[node] if stand_in[child] in kept]
+            if len(below) == 1:
+                stand_in[node] = below[0]
+                lengths[below[0]] += lengths[node]
+            elif below:
+                kept[node] = below
+        return Tree.from_nodes(stand_in[-1], kept.__getitem__, lengths.__getitem__, self.tips.__getitem__)
+
+    def newick(self, comments: Sequence[str] | None = None) -> str:
+        """The tree as text, with an optional comment after each node's label."""
+        opened = np.bincount(self.tip_span[self.n_tips :, 0], minlength=self.n_tips)
+        pieces = []
+        for node in np.lexsort((np.arange(self.n_nodes), self.tip_span[:, 1])).tolist():
+            start = (
+                ")"
+                if node >= self.n_tips
+                else "," * (node > 0) + "(" * opened[node] + quoted(self.tips[node])
+            )
+            pieces.append(f"{start}{comments[node] if comments else ''}:{float(self.length[node])!r}")
+        return "".join(pieces) + ";"
+
+    def __repr__(self) -> str:
+        return f"Tree({self.n_tips:,} tips, height {self.height:.4g})"
+
+
+def quoted(label: str) -> str:
+    return label if re.fullmatch(r"[A-Za-z0-9_.]+", label) else "'" + label.replace("'", "''") + "'"
+
+
+def as_tree(tree: Any) -> Tree:
+    """Accept our own trees, DendroPy's and ete3's."""
+    if isinstance(tree, Tree):
+        return tree
+    if hasattr(tree, "seed_node"):
+        return Tree.from_nodes(
+            tree.seed_node,
+            lambda node: node.child_nodes(),
+            lambda node: node.edge.length,
+            lambda node: node.taxon.label if node.taxon else node.label,
+        )
+    if hasattr(tree, "children") and hasattr(tree, "dist"):
+        return Tree.from_nodes(
+            tree, lambda node: node.children, lambda node: node.dist, lambda node: node.name
+        )
+    raise InputError(f"Expected a tree from read_tree, DendroPy or ete3, not {type(tree).__name__}.")
