@@ -1,0 +1,196 @@
+"""Other diffusions: between walls, in a potential, driven by a discrete trait, or seen through thresholds."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxphylo.data.states import Discrete
+from jaxphylo.errors import InputError
+from jaxphylo.models.grid import Grid, graded_grid
+from jaxphylo.models.grid_kernels import ThresholdKernel
+from jaxphylo.models.gridded import GriddedModel
+from jaxphylo.models.motion import Attracted, Brownian, Quartic, Standard
+from jaxphylo.models.parameters import Parameter, Restriction
+from jaxphylo.models.root import root_rule
+from jaxphylo.models.switching import add_mk_rates
+
+
+class BoundedBM(GriddedModel):
+    """Brownian motion at rate `sig2` between reflecting `limits` (Boucher & Démery 2016).
+
+    The default limits stretch the data's range 2-fold.
+    """
+
+    title = "bounded Brownian motion"
+
+    def __init__(
+        self,
+        tree: Any,
+        continuous: Any = None,
+        *,
+        limits: tuple[float, float] | None = None,
+        levs: int | str = "auto",
+        scheme: str = "corrected",
+        root: str = "mle",
+        error: Any = None,
+        unmatched: str = "error",
+        device: str | None = None,
+    ) -> None:
+        super().__init__(locals(), "continuous")
+        if continuous is None and limits is None:
+            raise InputError("Without data, this model needs its limits.")
+        self._read_continuous()
+        self._set_walls(limits)
+        self._add_variance("sig2")
+        self._add_potential()
+        self.switching = self.declared.switching([[0]])
+        self._finish()
+
+    def _add_potential(self) -> None:
+        """Between the walls, this model has none."""
+
+
+class FPK(BoundedBM):
+    """Diffusion in the potential V = a·u⁴ + b·u² + c·u (Boucher et al. 2018).
+
+    u is the trait, rescaled to run from -1.5 to 1.5 between the limits. Its stationary density is exp(-V).
+    """
+
+    title = "diffusion in a potential"
+    motion = Quartic()
+
+    def _add_potential(self) -> None:
+        self.declared.parameters += [
+            Parameter(name, "real", (-200, 200), (-2, 4), 2.0, 0, "sinh") for name in "abc"
+        ]
+        self.declared.nested += [Restriction(dict.fromkeys(names, 0.0)) for names in ("abc", "a")]
+
+
+class MultiBM(GriddedModel):
+    """Brownian motion whose rate, `sig2_<state>`, depends on a discrete trait with constant `rates` as in Mk."""
+
+    title = "state-dependent Brownian rate"
+
+    def __init__(
+        self,
+        tree: Any,
+        discrete: Any = None,
+        continuous: Any = None,
+        *,
+        rates: Any = "ARD",
+        levs: int | str = "auto",
+        scheme: str = "corrected",
+        root: Any = "mle",
+        states: Any = None,
+        error: Any = None,
+        unmatched: str = "error",
+        device: str | None = None,
+    ) -> None:
+        super().__init__(locals(), "discrete", "continuous")
+        self.discrete = self.data.discrete(states, "unordered")
+        self._read_continuous()
+        shared = self._add_motion()
+        self.switching = add_mk_rates(self.declared, rates, self.states, 1)
+        self.declared.nested.append(Restriction(tied=dict.fromkeys(shared[1:], shared[0])))
+        self._finish()
+
+    def _add_motion(self) -> list[str]:
+        """Declare the continuous trait's parameters, and return those that differ between states."""
+        names = [f"sig2_{state}" for state in self.states]
+        for name in names:
+            self._add_variance(name)
+        self.motion = Brownian(len(names))
+        return names
+
+
+class MultiOU(MultiBM):
+    """An Ornstein-Uhlenbeck process, dy = alpha·(theta_<state> - y)·dt + √sig2·dW."""
+
+    title = "state-dependent Ornstein-Uhlenbeck optimum"
+
+    def _add_motion(self) -> list[str]:
+        self._add_variance("sig2")
+        names, unit = [f"theta_{state}" for state in self.states], 1 / self.tree.height
+        self.declared.parameters.append(
+            Parameter("alpha", "rate", (0, 200 * unit), (unit / 5, 5 * unit), unit / 2, 0, "sinh")
+        )
+        self.declared.parameters += [self.declared.scales.parameter(name, "location") for name in names]
+        self.motion = Attracted(optima=len(names))
+        return names
+
+
+class Threshold(GriddedModel):
+    """Ordered states as intervals of an unseen Brownian liability of rate 1 (Felsenstein 2005).
+
+    The first threshold is 0, and each inner state has a parameter `width_<state>`. A binary trait has none.
+    """
+
+    title = "threshold"
+    discrete: Discrete
+    motion = Standard()
+    kernel_type = ThresholdKernel
+
+    def __init__(
+        self,
+        tree: Any,
+        discrete: Any = None,
+        *,
+        levs: int | str = "auto",
+        root: str = "mle",
+        states: Any = None,
+        unmatched: str = "error",
+        device: str | None = None,
+    ) -> None:
+        super().__init__(locals(), "discrete")
+        if (
+            states is None
+            and discrete is not None
+            and len(labels := self.data.discrete(None, "unordered").states) == 2
+        ):
+            states = labels  # two states have no order to get wrong
+        self.discrete = self.data.discrete(states, "ordered")
+        self._read_continuous()
+        spread, inner = np.sqrt(self.tree.height), self.states[1:-1]
+        self.sig2, self.span = 1.0, (-spread, spread * (1 + np.sqrt(len(inner))))
+        for state in inner:
+            width = self.declared.scales.parameter(
+                f"width_{state}", "width", spread / np.sqrt(len(inner)) / 2
+            )
+            self.declared.parameters.append(replace(width, bounds=(spread / 1000, 4 * spread)))
+        self.switching = self.declared.switching([[0]])
+        self._finish()
+
+    def _root_rule(self) -> Any:
+        return root_rule(self.arguments["root"], None)
+
+    def _grid(self, levs: int) -> Grid:
+        return graded_grid(self.span, (5 + len(self.states)) * np.sqrt(self.tree.height), levs)
+
+    @property
+    def root_range(self) -> tuple[float, float]:
+        """The central 99% of the liability that a root at the first threshold gives a tip."""
+        return -2.576 * np.sqrt(self.tree.height), 2.576 * np.sqrt(self.tree.height)
+
+    def _tip_states(self) -> NDArray:
+        return self.discrete.table
+
+    @property
+    def value_name(self) -> str:
+        return "liability"
+
+    def state_probabilities(self, theta: NDArray, marginals: NDArray) -> NDArray:
+        probabilities = marginals @ np.asarray(self.kernel.fine.shares_of_states(theta)).T  # type: ignore[attr-defined]
+        # The grid blurs each threshold over three bins, but a tip is only in the states that its data allow.
+        probabilities[: self.tree.n_tips] *= self.discrete.table > 0
+        return probabilities / probabilities.sum(1, keepdims=True)
+
+    def state_of(self, theta: NDArray, phases: NDArray, values: NDArray | None) -> NDArray:
+        assert values is not None
+        return np.searchsorted(np.cumsum(np.pad(theta, (1, 0))), values)
+
+    def observe(
+        self, theta: NDArray, phases: NDArray, values: NDArray | None, rng: Any
+    ) -> dict[str, NDArray]:
+        return {"discrete": super().observe(theta, phases, values, rng)["discrete"]}

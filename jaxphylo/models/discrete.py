@@ -1,0 +1,188 @@
+"""Models of discrete traits alone (Lewis 2001; Pagel 1994; Beaulieu, O'Meara & Donoghue 2013)."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from jaxphylo.data.states import Discrete
+from jaxphylo.engine.gaussian import reconstruct
+from jaxphylo.engine.generator import Generator
+from jaxphylo.engine.runtime import in_float64
+from jaxphylo.errors import InputError, require_choice, require_count
+from jaxphylo.models.base import Dynamics, Model, Params, padded, parsimony_changes
+from jaxphylo.models.kernels import DiscreteKernel, discrete_generator
+from jaxphylo.models.switching import Declaration, add_constant_rates, add_directions, add_mk_rates, tying
+
+
+class DiscreteModel(Model):
+    discrete: Discrete
+    _reach: NDArray | None = None
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        return len(self.states) * self.classes, 1
+
+    def _build_kernel(self) -> DiscreteKernel:
+        plan = self._plan(*self._shape, self._reach)
+        tips = padded(np.tile(self.discrete.table, self.classes), plan, 1.0).reshape(-1, *self._shape)
+        return DiscreteKernel(plan, self.context, self.rule, tips, self.switching)  # type: ignore[arg-type]
+
+    @in_float64
+    def _matrix(self, theta: NDArray) -> NDArray:
+        return np.asarray(
+            Generator.dense(discrete_generator(self.switching, theta, self.context, self._shape[1]))
+        )
+
+    def rate_matrix(self, params: Params) -> pd.DataFrame:
+        """Q, with the state left in rows and the state entered in columns."""
+        labels = self.states * self.classes
+        return pd.DataFrame(self._matrix(self.vector(params)), labels, labels)
+
+    def dynamics(self, theta: NDArray, root_value: float) -> Dynamics:
+        return Dynamics(np.maximum(self._matrix(theta), 0)[..., None])
+
+
+class Mk(DiscreteModel):
+    """Constant rates between unordered states.
+
+    `rates` is "ER" (parameter `q`), "SYM" or "ARD" (`q_<from>_<to>`), or a matrix of indices, where 0
+    forbids a change and index i is the parameter `q<i>`. With `classes` above 1, each hidden class A,
+    B, ... has its own copy of the rates (`q_A`), and lineages change class at rates `q_class_A_B`.
+    """
+
+    def __init__(
+        self,
+        tree: Any,
+        discrete: Any = None,
+        *,
+        rates: Any = "ER",
+        classes: int = 1,
+        root: Any = "flat",
+        states: Any = None,
+        unmatched: str = "error",
+        device: str | None = None,
+    ) -> None:
+        super().__init__(locals(), "discrete")
+        self.discrete = self.data.discrete(states, "unordered")
+        self.classes = require_count("classes", classes, 1, 8)
+        self.declared = Declaration(
+            self._scales(parsimony_changes(self.tree, self.discrete) / (len(self.states) - 1))
+        )
+        self.switching = add_mk_rates(self.declared, rates, self.states, self.classes)
+        self.title = f"Mk, {rates if isinstance(rates, str) else 'indexed'} rates" + hidden_title(
+            self.classes
+        )
+        self._finish()
+
+
+def hidden_title(classes: int) -> str:
+    return f", {classes} hidden classes" if classes > 1 else ""
+
+
+def curve_title(declared: Declaration) -> str:
+    return " and ".join(dict.fromkeys(curve.rate.label for curve in declared.curves)) + " rates"
+
+
+class OrderedMk(DiscreteModel):
+    """Steps between neighbouring states, at rates that vary along the order.
+
+    With states numbered from 0, the rates i → i+1 (`_f`) and i+1 → i (`_b`) are the rate functions at
+    i + 0.5. `rate` and `degree` are one value or a (forward, backward) pair.
+    """
+
+    def __init__(
+        self,
+        tree: Any,
+        discrete: Any = None,
+        *,
+        rate: Any = "polynomial",
+        degree: Any = 2,
+        root: Any = "flat",
+        states: Any = None,
+        unmatched: str = "error",
+        device: str | None = None,
+    ) -> None:
+        super().__init__(locals(), "discrete")
+        self.discrete = trait = self.data.discrete(states, "ordered")
+        count = len(self.states)
+        level = np.where(trait.informative, trait.table @ np.arange(count) / trait.table.sum(1), np.nan)
+        # A little noise keeps one short branch from setting the scale of all rates.
+        noise = np.full(len(level), 0.1 * self.tree.total_length / self.tree.n_nodes)
+        summary, _ = reconstruct(self.tree.parent, self.tree.length, level, noise)
+        self._reach = np.abs(reconstruct(self.tree.parent, self.tree.length, level, 0 * noise)[1])
+        changes = summary.squares / max(summary.contrasts, 1) * self.tree.total_length / 2
+        self.declared = Declaration(self._scales(changes, (0.0, count - 1.0)))
+        self.switching = add_directions(self.declared, rate, degree, ("up", "down"))
+        self.title, self.axis = f"ordered Mk, {curve_title(self.declared)}", trait.name
+        self._finish()
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        return 1, len(self.states)
+
+    def rate_points(self) -> NDArray:
+        return np.arange(len(self.states) - 1) + 0.5
+
+
+class Pagel(DiscreteModel):
+    """Two binary traits that change one at a time, as an Mk model on the pairs `a|b`.
+
+    `dependent` says whose rates depend on the other trait: "neither", "first", "second" or "both".
+    Parameters are `q_first_f`, `q_second_b` and so on, followed by `_when_<state>` where they depend.
+    """
+
+    def __init__(
+        self,
+        tree: Any,
+        first: Any = None,
+        second: Any = None,
+        *,
+        dependent: str = "both",
+        root: Any = "flat",
+        unmatched: str = "error",
+        device: str | None = None,
+    ) -> None:
+        super().__init__(locals(), "first", "second")
+        require_choice("dependent", dependent, ["neither", "first", "second", "both"])
+        self.traits = one, two = [self.data.discrete(None, "binary", role) for role in ("first", "second")]
+        if len(one.states) + len(two.states) > 4:
+            raise InputError("Pagel's model needs two traits with two states each.")
+        table = (one.table[:, :, None] * two.table[:, None]).reshape(-1, 4)
+        pairs = tuple(f"{a}|{b}" for a in one.states for b in two.states)
+        self.discrete = Discrete(f"{one.name}|{two.name}", pairs, table)
+        self.declared = Declaration(self._scales(parsimony_changes(self.tree, self.discrete) / 2))
+        names = self._names(dependent)
+        inner = {"both": ["neither", "first", "second"], "neither": []}.get(dependent, ["neither"])
+        self.declared.nested += [tying(names, self._names(simpler)) for simpler in inner]
+        self.switching = add_constant_rates(self.declared, names, pairs)
+        self.title = "Pagel, " + {"neither": "independent", "both": "both dependent"}.get(
+            dependent, f"{dependent} dependent"
+        )
+        self._finish()
+
+    def _names(self, dependent: str) -> NDArray:
+        names = np.full((4, 4), None, object)
+        for pair in range(4):
+            for role, own, other, condition in (
+                ("first", 2, 1, self.traits[1]),
+                ("second", 1, 2, self.traits[0]),
+            ):
+                when = f"_when_{condition.states[bool(pair & other)]}" if dependent in (role, "both") else ""
+                names[pair, pair ^ own] = f"_{role}_{'b' if pair & own else 'f'}{when}"
+        return names
+
+    def observe(
+        self, theta: NDArray, phases: NDArray, values: NDArray | None, rng: Any
+    ) -> dict[str, NDArray]:
+        one, two = (np.array(trait.states, dtype=object) for trait in self.traits)
+        return {"first": one[phases // 2], "second": two[phases % 2]}
+
+    @property
+    def trait_names(self) -> dict[str, str]:
+        return {"first": self.traits[0].name, "second": self.traits[1].name}
+
+    def inputs(self) -> dict[str, Any]:
+        first, second = (trait.frame(self.tree.tips) for trait in self.traits)
+        return {"tree": self.tree, "first": first, "second": second}

@@ -1,0 +1,88 @@
+"""A kernel is the part of a model that JAX sees: a pytree of arrays with pure methods.
+
+Its arrays are arguments of the compiled program, and its static fields hold no labels or data.
+`theta` is the vector of parameter values, in the order declared.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxphylo.engine.generator import Generator
+from jaxphylo.engine.pruning import Chain, Plan, Root, log_likelihood
+from jaxphylo.models.rates import Context
+from jaxphylo.models.root import RootRule
+from jaxphylo.models.switching import Switching
+
+
+def static(**options: Any) -> Any:
+    return field(metadata={"static": True}, **options)
+
+
+class Kernel(Protocol):
+    @property
+    def plan(self) -> Plan: ...
+
+    @property
+    def context(self) -> Context: ...
+
+    def loglik(self, theta: Array) -> Array: ...
+
+    def chain(self, theta: Array) -> Chain: ...
+
+    def root_weights(self, chain: Chain, root: Root) -> Array:
+        """The root distribution that the rule amounts to: (phases, levels)."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class DiscreteKernel:
+    """Unordered states are phases of one level; ordered states are levels of one phase."""
+
+    plan: Plan
+    context: Context
+    rule: RootRule
+    tips: Array  # (capacity, phases, levels)
+    switching: Switching = static()
+
+    def chain(self, theta: Array) -> Chain:
+        return Chain(discrete_generator(self.switching, theta, self.context, self.tips.shape[2]), self.tips)
+
+    def _prior(self, chain: Chain) -> Array:
+        return self.rule.prior(chain.generator.dense()[..., None])
+
+    def loglik(self, theta: Array) -> Array:
+        chain = self.chain(theta)
+        return log_likelihood(self.plan, (chain,), Partial(_close, self.rule, self._prior(chain)))
+
+    def root_weights(self, chain: Chain, root: Root) -> Array:
+        weights = self.rule.weights(root.vector.reshape(-1, 1), self._prior(chain), jnp.ones(1))
+        return weights.reshape(root.vector.shape)
+
+
+def discrete_generator(switching: Switching, theta: Any, context: Context, levels: int) -> Generator:
+    theta = jnp.asarray(theta)
+    if levels == 1:
+        return Generator.from_rates(switching.matrix(theta, context, jnp.zeros(1)))
+    up, down = switching.rates(theta, context, jnp.arange(levels - 1) + 0.5)
+    return Generator.from_rates(jnp.zeros((1, 1, levels)), jnp.pad(up, (0, 1)), jnp.pad(down, (1, 0)))
+
+
+def _close(rule: RootRule, prior: Array, roots: tuple[Root, ...]) -> Array:
+    return rule.log_total(roots[0].vector.reshape(-1, 1), prior, jnp.ones(1)) + roots[0].log_scale
+
+
+@jax.jit
+def value(kernel: Kernel, theta: Array) -> Array:
+    return kernel.loglik(theta)
+
+
+@jax.jit
+def value_and_gradient(kernel: Kernel, theta: Array) -> Array:
+    """As one vector, which is one transfer from the device."""
+    loglik, gradient = jax.value_and_grad(kernel.loglik)(theta)
+    return jnp.append(loglik, gradient)

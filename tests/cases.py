@@ -1,0 +1,66 @@
+"""Reference records as models. Simulated cases ship in `data/`; third parties' are used where present."""
+
+import json
+import os
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+import jaxphylo as jp
+
+DATA = Path(__file__).parent / "data"
+SHARED = Path(os.environ.get("JAXPHYLO_SHARED", Path(__file__).parents[2] / "shared"))
+FOLDERS = {
+    path.parent.name: path.parent for top in (SHARED, DATA) for path in top.glob("reference/*/case.json")
+}
+
+
+@cache
+def load(case):
+    folder = FOLDERS[case]
+    return jp.read_tree(folder / "tree.nwk"), jp.read_traits(folder / "traits.csv")
+
+
+def records(section):
+    """(case, record) for each record in this section of every case."""
+    found = []
+    for case, folder in sorted(FOLDERS.items()):
+        items = json.loads((folder / "case.json").read_text()).get(section, [])
+        found += [(case, item) for item in (items if isinstance(items, list) else [items])]
+    return [(case, record) for case, record in found if record.get("model") != "threshold"]
+
+
+def _rates(model, matrix):
+    index, first = np.array(model.switching.index), model.switching.curves[0].first
+    return {
+        model.names[first + number - 1]: matrix[a][b] for (a, b), number in np.ndenumerate(index) if number
+    }
+
+
+def build(case, record, **options):
+    """The record's model, and its parameters under our names."""
+    tree, traits = load(case)
+    kind, given = record["model"], record["params"]
+    options = {"root": record["root"], **options}
+    if record.get("levs"):
+        options = {"levs": record["levs"], "scheme": "binned", **options}
+    if kind == "bounded_bm":
+        return jp.BoundedBM(tree, traits[record["continuous"]], limits=record["limits"], **options), given
+    if kind == "pagel":
+        dependent = "neither" if record["variant"] == "independent" else "both"
+        model = jp.Pagel(tree, *(traits[name] for name in record["discrete"]), dependent=dependent, **options)
+        return model, _rates(model, given["Q"])
+    discrete, options["states"] = traits[record["discrete"]], record["states"]
+    if kind == "sigmoid":
+        return jp.ContinuousMk(tree, discrete, traits[record["continuous"]], **options), given
+    if kind == "polynomial":
+        sides = {"f": given["forward"][::-1], "b": given["backward"][::-1]}
+        model = jp.OrderedMk(tree, discrete, degree=[len(side) - 1 for side in sides.values()], **options)
+        return model, {f"c{power}_{side}": c for side in sides for power, c in enumerate(sides[side])}
+    options["rates"] = record.get("variant") or "ARD"
+    if kind == "mk":
+        model = jp.Mk(tree, discrete, **options)
+        return model, _rates(model, given["Q"])
+    model = jp.MultiBM(tree, discrete, traits[record["continuous"]], **options)
+    return model, dict(zip(model.names, given["sig2"], strict=False)) | _rates(model, given["Q"])
