@@ -1,0 +1,1 @@
+"""The command line. Only `main` and `options` load before a command runs, and neither imports JAX."""

@@ -1,0 +1,1 @@
+"""What happened along the tree: simulated forward, or reconstructed from the tips."""

@@ -1,0 +1,1 @@
+"""Fitting, uncertainty, comparison and tests. Nothing here knows any one model."""

@@ -1,0 +1,141 @@
+"""Climb from several starts at once: L-BFGS-B in threads, or any optax optimiser on the device."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import scipy.optimize
+from numpy.typing import NDArray
+
+from jaxphylo.engine.runtime import in_float64
+from jaxphylo.inference.space import Space
+from jaxphylo.models import kernels
+from jaxphylo.models.kernels import Kernel
+
+
+class Peak(NamedTuple):
+    loglik: float
+    theta: NDArray
+    evaluations: int
+
+
+class Effort(NamedTuple):
+    iterations: int
+    gain: float  # stop once several steps together add less log-likelihood than this
+
+
+ROUGH, THOROUGH = Effort(60, 5e-3), Effort(400, 2e-6)
+
+
+def in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Compiled code releases the interpreter's lock, so threads use all cores and share one compilation."""
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
+    try:
+        return list(pool.map(in_float64(function), items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def softened(kernel: Any, softness: float) -> Kernel:
+    if hasattr(kernel, "fine"):
+        return kernel
+    context = kernel.context
+    return replace(
+        kernel, context=context._replace(softness=jax.device_put(np.float64(softness), context.rate.sharding))
+    )
+
+
+class Objective:
+    """The negative log-likelihood in a space's coordinates. Its compiled part is the same for every space."""
+
+    def __init__(self, kernel: Kernel, space: Space) -> None:
+        self.kernel, self.space = kernel, space
+
+    def __call__(self, z: NDArray) -> tuple[float, NDArray]:
+        result = np.asarray(kernels.value_and_gradient(self.kernel, self.space.theta(z)))
+        if not np.isfinite(result).all():
+            return np.inf, np.zeros_like(z)
+        return -result[0], -result[1:] @ self.space.jacobian(z)
+
+    def is_minimum(self, z: NDArray) -> bool:
+        """The slope is nearly zero or, as at a corner, no small step finds a better value."""
+        value, gradient = self(z)
+        downhill = self.space.clip(z - gradient) - z
+        if not np.isfinite(value):
+            return False
+        directions = [downhill / max(np.linalg.norm(downhill), 1e-300), *np.diag(np.sign(downhill))]
+        steep = np.append(np.linalg.norm(downhill), np.abs(downhill)) > 0.02
+        return not any(
+            self(self.space.clip(z + size * direction))[0] < value - 1e-3
+            for direction, worth_trying in zip(directions, steep, strict=True)
+            for size in (1e-3, 1e-2, 1e-1)
+            if worth_trying
+        )
+
+
+def lbfgsb(objective: Objective, start: NDArray, effort: Effort) -> Peak:
+    space = objective.space
+    best, calls, history = (np.inf, start), 0, []
+
+    def evaluate(z: NDArray) -> tuple[float, NDArray]:
+        nonlocal best, calls
+        value, gradient = objective(z)
+        calls += 1
+        if value < best[0]:
+            best = value, z.copy()
+        if np.isinf(value) and np.isfinite(best[0]):
+            # The line search cannot use infinity. A bowl around the best point sends it back.
+            away = z - best[1]
+            return best[0] + 10 * (1 + away @ away), 20 * away
+        return value, gradient
+
+    def stop_when_level(intermediate_result: Any) -> None:
+        history.append(intermediate_result.fun)
+        if len(history) > 4 and history[-5] - history[-1] < effort.gain:
+            raise StopIteration
+
+    if not len(space):
+        evaluate(start)
+    else:
+        # Within bounds, L-BFGS-B's first step is the whole gradient. Shrinking the coordinates keeps it local.
+        stretch = np.sqrt(max(1.0, np.linalg.norm(evaluate(start)[1])))
+
+        def stretched(point: NDArray) -> tuple[float, NDArray]:
+            value, gradient = evaluate(space.clip(point / stretch))
+            return value, gradient / stretch
+
+        scipy.optimize.minimize(
+            stretched,
+            start * stretch,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=scipy.optimize.Bounds(space.lower * stretch, space.upper * stretch),
+            callback=stop_when_level,
+            options={
+                "maxiter": effort.iterations,
+                "maxcor": 20,
+                "ftol": 1e-14,
+                "gtol": effort.gain / stretch,
+                "maxls": 12,
+            },
+        )
+    return Peak(-best[0], space.theta(best[1]), calls)
+
+
+Climber = Callable[[Objective, list[NDArray], Effort], list[Peak]]
+
+
+def climb_with_scipy(objective: Objective, starts: list[NDArray], effort: Effort) -> list[Peak]:
+    return in_threads(lambda start: lbfgsb(objective, start, effort), starts)
+
+
+def climber(optimizer: Any) -> Climber:
+    if isinstance(optimizer, str) and optimizer.lower() in ("lbfgsb", "l-bfgs-b"):
+        return climb_with_scipy
+    from jaxphylo.inference.on_device import OptaxClimber  # optax is slow to import
+
+    return OptaxClimber(optimizer)

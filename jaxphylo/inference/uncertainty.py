@@ -1,0 +1,200 @@
+"""Standard errors from the Hessian, and intervals and bands from the profile likelihood."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+import scipy.optimize
+from jax import Array
+from numpy.typing import NDArray
+from scipy.special import chdtri
+
+from jaxphylo.engine.runtime import in_float64
+from jaxphylo.errors import InputError, listing, require_level
+from jaxphylo.inference.optimizers import Effort, Objective, Peak, climb_with_scipy, in_threads, softened
+from jaxphylo.inference.result import Fit
+from jaxphylo.inference.search import Search
+from jaxphylo.inference.space import Space
+from jaxphylo.models.base import curves
+from jaxphylo.models.kernels import Kernel
+
+_PROFILE = Effort(100, 1e-3)
+_FLAT = 1 / 36  # a curvature that leaves a standard error of 6 in the optimiser's coordinates
+
+
+def _drop(level: float) -> float:
+    return float(chdtri(1, 1 - require_level(level))) / 2
+
+
+@jax.jit
+def _hessian(kernel: Kernel, theta: Array) -> Array:
+    # One column at a time needs no more memory than two gradients.
+    return jax.lax.map(
+        lambda axis: jax.jvp(jax.grad(kernel.loglik), (theta,), (axis,))[1], np.eye(len(theta))
+    )
+
+
+@in_float64
+def standard_errors(fit: Fit) -> pd.Series:
+    space = fit.space
+    errors = np.full(len(fit.params), np.nan)
+    regular = np.array(
+        [name not in fit.at_bounds and name not in fit.unidentified for name in space.free], bool
+    )
+    if regular.any():
+        if "hessian" not in fit.cache:
+            fit.cache["hessian"] = np.asarray(_hessian(fit.model.kernel, fit.theta))
+        whole = space.jacobian(space.z(fit.theta))
+        used = whole[:, regular].any(1)
+        jacobian = whole[used][:, regular]
+        curvatures, axes = np.linalg.eigh(
+            np.nan_to_num(-jacobian.T @ fit.cache["hessian"][np.ix_(used, used)] @ jacobian)
+        )
+        loadings, firm = jacobian @ axes, curvatures > _FLAT
+        slides = (loadings[:, ~firm] ** 2).sum(1) > 0.01 * (loadings**2).sum(1)
+        errors[used] = np.where(slides, np.nan, np.sqrt((loadings[:, firm] ** 2 / curvatures[firm]).sum(1)))
+        errors[whole[:, ~regular].any(1)] = np.nan
+    return pd.Series(errors, fit.model.names, name="standard error")
+
+
+class _Profile:
+    """One parameter's profile, in that parameter's own coordinate."""
+
+    def __init__(self, fit: Fit, name: str, drop: float) -> None:
+        self.fit, self.name, self.drop = fit, name, drop
+        self.index = fit.model.names.index(name)
+        self.parameter = fit.model.parameters[self.index]
+        others = {other: value for other, value in fit.params.items() if other != name}
+        own_bounds = {name: fit.constraints.bounds.get(name, self.parameter.bounds)}
+        self.line = Space(fit.model, replace(fit.constraints, fixed=others, tied={}, bounds=own_bounds))
+        self.search = Search(fit.model, fit.constraints, climb_with_scipy)
+
+    def _value(self, z: float) -> float:
+        return float(self.line.theta(np.array([z]))[self.index])
+
+    def _at(self, z: float, starts: list[NDArray]) -> tuple[float, NDArray]:
+        """The root of the drop, as a share of the allowed one's (nearly linear in z), and the best point."""
+        fit = self.fit
+        space = Space(
+            fit.model, replace(fit.constraints, fixed=fit.constraints.fixed | {self.name: self._value(z)})
+        )
+        peak: Peak = max(
+            self.search.polish(fit.model.kernel, starts, space, _PROFILE), key=lambda item: item.loglik
+        )
+        return float(np.sqrt(np.clip((fit.loglik - peak.loglik) / self.drop, 0, 25))), peak.theta
+
+    def end(self, sign: int) -> float:
+        fit = self.fit
+        bound = (self.line.upper if sign > 0 else self.line.lower)[0]
+        # Another peak inside the interval may reach further than the best one's slope.
+        inside = [
+            fit.theta,
+            *(np.array(theta) for loglik, theta in fit.other_peaks if loglik > fit.loglik - self.drop),
+        ]
+        theta = max(inside, key=lambda point: sign * point[self.index])
+        near, near_height, step = self.line.z(theta)[0], 0.0, 0.15
+        far, far_height = None, np.inf
+        for _ in range(40):
+            if far is None and abs(bound - near) < 1e-9:
+                return self._open_end(sign)
+            if far is None:
+                z = near + sign * min(step, abs(bound - near))
+            else:
+                z = near + (far - near) * np.clip((1 - near_height) / (far_height - near_height), 0.05, 0.95)
+            height, found = self._at(z, [theta])
+            if abs(height - 1) < 2e-3 or (far is not None and abs(far - near) < 1e-4):
+                break
+            if height < 1:
+                step *= np.clip(1.1 * (1 - height) / max(height - near_height, 1e-3), 0.2, 3)
+                near, near_height, theta = z, height, found
+            else:
+                far, far_height = z, height
+        return self._value(z)
+
+    def _open_end(self, sign: int) -> float:
+        if self.name in self.fit.constraints.bounds:
+            return self.fit.constraints.bounds[self.name][sign > 0]
+        return (
+            np.inf
+            if sign > 0
+            else 0.0
+            if self.parameter.bounds[0] >= 0 and self.parameter.kind != "location"
+            else -np.inf
+        )
+
+
+@in_float64
+def intervals(fit: Fit, names: Any, level: float) -> pd.DataFrame:
+    free, drop = fit.space.free, _drop(level)
+    names = free if names is None else [names] if isinstance(names, str) else list(names)
+    if wrong := [name for name in names if name not in free]:
+        raise InputError(f"{listing(wrong)} is not among the free parameters: {listing(free, 20)}.")
+    needed = [
+        (name, sign, level) for name in names for sign in (-1, 1) if (name, sign, level) not in fit.cache
+    ]
+    ends = in_threads(lambda key: _Profile(fit, key[0], drop).end(key[1]), needed)
+    fit.cache.update(zip(needed, ends, strict=True))
+    rows = [(fit.params[name], fit.cache[name, -1, level], fit.cache[name, 1, level]) for name in names]
+    return pd.DataFrame(rows, pd.Index(names, name="parameter"), ["estimate", "lower", "upper"])
+
+
+@in_float64
+def plausible_parameters(fit: Fit, level: float) -> NDArray:
+    """Parameter sets, each of which pushes one rate as far as the likelihood allows at one trait value.
+
+    The envelope of their curves is the pointwise profile band. The search uses the survey's grid.
+    """
+    if ("band", level) in fit.cache:
+        return fit.cache["band", level]
+    model, drop = fit.model, _drop(level)
+    search = Search(model, fit.constraints, climb_with_scipy)
+    kernel, space = search.survey()
+    peaks = search.polish(
+        kernel, [fit.theta, *(np.array(theta) for _, theta in fit.other_peaks)], space, _PROFILE
+    )
+    floor = peaks[0].loglik - drop
+    objective = Objective(softened(kernel, 1e-3) if search.has_corners else kernel, space)
+    origins = [space.z(peak.theta) for peak in peaks if peak.loglik > floor]
+    points = model.rate_points()
+    points = points[np.unique(np.linspace(0, len(points) - 1, 11).round().astype(int))]
+    context = model.context._replace(softness=np.float64(0.01))
+    nudges = 1e-6 * np.eye(len(space) + 1, len(space), -1)
+
+    def push(task: tuple[int, int, int]) -> NDArray:
+        curve, point, sign = task
+
+        def rate(z: NDArray) -> tuple[float, NDArray]:
+            thetas = np.array([space.theta(z + nudge) for nudge in nudges])
+            rates = np.asarray(curves(model.switching, thetas, context, points))[:, curve, point]
+            heights = -sign * np.arcsinh(rates * model.tree.total_length)
+            return heights[0], (heights[1:] - heights[0]) / 1e-6
+
+        allowed = [min(origins, key=lambda z: rate(z)[0])]
+        seen: dict[bytes, tuple[float, NDArray]] = {}
+
+        def room(z: NDArray) -> tuple[float, NDArray]:
+            if z.tobytes() not in seen:
+                value, gradient = objective(space.clip(z))
+                seen[z.tobytes()] = max(-value - floor, -1e3), -gradient
+                if -value > floor - 0.02:
+                    allowed.append(space.clip(z))
+            return seen[z.tobytes()]
+
+        limit = {"type": "ineq", "fun": lambda z: room(z)[0], "jac": lambda z: room(z)[1]}
+        bounds = scipy.optimize.Bounds(space.lower, space.upper)
+        options = {"maxiter": 40, "ftol": 1e-3}
+        scipy.optimize.minimize(
+            rate, allowed[0], jac=True, method="SLSQP", bounds=bounds, constraints=limit, options=options
+        )
+        return space.theta(min(allowed, key=lambda z: rate(z)[0]))
+
+    tasks = [
+        (curve, point, sign)
+        for curve in range(len(model.switching.curves))
+        for point in range(len(points))
+        for sign in (-1, 1)
+    ]
+    fit.cache["band", level] = np.array([fit.theta, *(in_threads(push, tasks) if len(space) else [])])
+    return fit.cache["band", level]

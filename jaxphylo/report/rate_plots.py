@@ -1,0 +1,194 @@
+"""Rates against the trait that they depend on, and the likelihood against the grid."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import NDArray
+
+from jaxphylo.engine.runtime import in_float64
+from jaxphylo.errors import InputError, require_level
+from jaxphylo.histories.ancestral import model_and_theta
+from jaxphylo.inference.resampling import ManyFits
+from jaxphylo.inference.result import Fit
+from jaxphylo.inference.uncertainty import plausible_parameters
+from jaxphylo.models.base import Model, Params, curves
+from jaxphylo.report.style import PALETTE, colours, finish, literal, new_axes
+
+_RATE = "Rate of change per unit of branch length"
+
+
+def _band(source: Any, model: Model, band: Any, level: float, points: NDArray) -> NDArray:
+    """(2, curves, points)"""
+    if isinstance(band, ManyFits):
+        thetas, tail = band.params.to_numpy(float), (1 - require_level(level)) / 2
+    elif isinstance(source, Fit):
+        thetas, tail = plausible_parameters(source, level), 0.0
+    else:
+        raise InputError("A confidence band needs a fit, or the result of bootstrap.")
+    return np.quantile(curves(model.switching, thetas, model.context, points), [tail, 1 - tail], axis=0)
+
+
+@in_float64
+def plot_rates(
+    source: Any,
+    params: Params | None = None,
+    *,
+    ax: Axes | None = None,
+    truth: Params | None = None,
+    band: bool | ManyFits = False,
+    level: float = 0.95,
+    log: bool | None = None,
+) -> Axes:
+    """Draw the rates of a fit, or of a model at `params`, over the generating ones if `truth` gives them.
+
+    `band=True` adds pointwise profile-likelihood bands; a bootstrap result adds percentile bands. The scale
+    is logarithmic above a small rate when `log` is set or when one rate dwarfs the rest.
+    """
+    model, theta = model_and_theta(source, params)
+    ax = ax or new_axes((6.4, 4.4))
+    if not model.switching.curves:
+        return _plot_diffusion(ax, model, theta)
+    points = model.rate_points()
+    sets = [theta] if truth is None else [theta, model.vector(truth)]
+    rates = np.asarray(curves(model.switching, np.array(sets), model.context, points))
+    limits = None if band is False else _band(source, model, band, level, points)
+    if model.axis is None:
+        return _plot_constants(ax, model, rates[..., 0], limits)
+    marks = {"marker": "o", "markersize": 4} if len(points) <= 40 else {}
+    for number, (label, colour) in enumerate(
+        zip(model.declared.labels, colours(rates.shape[1]), strict=True)
+    ):
+        ax.plot(points, rates[0, number], color=colour, linewidth=2, label=literal(label), **marks)
+        if truth is not None:
+            ax.plot(points, rates[1, number], color=colour, linestyle="--", linewidth=1.3)
+        if limits is not None:
+            ax.fill_between(points, *limits[:, number], color=colour, alpha=0.18, linewidth=0)
+    if truth is not None:
+        ax.plot([], [], color="0.3", linestyle="--", linewidth=1.3, label="generating")
+    if limits is not None:
+        ax.fill_between([], [], color="0.3", alpha=0.18, linewidth=0, label=f"{level:.0%} band")
+    _set_rate_scale(ax, model, rates, limits, log)
+    _mark_trait(ax, model)
+    ax.legend(
+        frameon=False,
+        ncols=4,
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1),
+        fontsize="small",
+        columnspacing=1.2,
+    )
+    return finish(ax, model.axis, _RATE)
+
+
+def _set_rate_scale(ax: Axes, model: Model, rates: NDArray, limits: NDArray | None, log: bool | None) -> None:
+    typical = model.declared.scales.rate
+    highest = max(rates.max(), typical)
+    top = (
+        highest if limits is None else np.clip(limits.max(), highest, 2 * highest)
+    )  # bands may have no upper end
+    if log or (log is None and highest > 30 * max(typical, np.median(rates))):
+        small = 10 ** np.floor(np.log10(typical))
+        ax.set_yscale("symlog", linthresh=small, linscale=0.7)
+        ax.set_ylim(-0.6 * small, 2 * top)
+        ax.set_yticks([0, *10 ** np.arange(np.log10(small), np.log10(2 * top))])
+    else:
+        ax.set_ylim(-0.11 * top if model.continuous else -0.03 * top, 1.05 * top)
+
+
+def _mark_trait(ax: Axes, model: Model) -> None:
+    """A rug of the tips in each state, in the colour of the rate that leaves it; or the ordered states' names."""
+    if model.grid is None:
+        shown = np.arange(0, len(model.states), -(-len(model.states) // 12))
+        ax.set_xticks(shown, [literal(model.states[index]) for index in shown])
+    elif model.continuous and model.discrete:
+        count, palette = len(model.states), colours(len(model.switching.curves))
+        for state, label in enumerate(model.states):
+            leaving = next((curve for curve in model.switching.index[state] if curve), 0)
+            values = model.continuous.values[
+                model.discrete.informative & (model.discrete.table.argmax(1) == state)
+            ]
+            ax.plot(
+                values,
+                np.full(len(values), 0.07 - 0.07 * (state + 0.4) / count),
+                "|",
+                color=palette[leaving - 1] if leaving else "0.4",
+                markersize=14 / count,
+                alpha=float(np.clip(150 / (len(values) + 1), 0.15, 0.9)),
+                transform=ax.get_xaxis_transform(),
+                label=literal(f"tips in {label}"),
+            )
+
+
+def _plot_constants(ax: Axes, model: Model, rates: NDArray, limits: NDArray | None) -> Axes:
+    rows = np.arange(rates.shape[1])
+    ax.plot(rates[0], rows, "o", color=PALETTE[0], label="fitted", clip_on=False)
+    if limits is not None:
+        ax.hlines(rows, *limits[..., 0], color=PALETTE[0], alpha=0.5)
+    if len(rates) > 1:
+        ax.plot(rates[1], rows, "x", color="0.3", label="generating")
+        ax.legend(frameon=False)
+    highest = max(rates.max(), model.declared.scales.rate)
+    ax.set_yticks(rows, map(literal, model.declared.labels))
+    ax.set(
+        ylim=(len(rows) - 0.5, -0.5),
+        xlim=(0, 1.1 * (highest if limits is None else np.clip(limits.max(), highest, 4 * highest))),
+    )
+    return finish(ax, _RATE, model.trait_names.get("discrete", "Change"))
+
+
+def _plot_diffusion(ax: Axes, model: Model, theta: NDArray) -> Axes:
+    """Models without rates of change: the stationary density, or the states' intervals of the liability."""
+    assert model.grid is not None
+    if model.discrete:
+        y = np.linspace(*model.declared.scales.span, 600) * 1.3
+        state = model.state_of(theta, np.zeros(len(y), int), y)
+        for number, colour in enumerate(colours(len(model.states), ordered=len(model.states) > 2)):
+            ax.plot(
+                y[state == number], state[state == number], color=colour, linewidth=6, solid_capstyle="butt"
+            )
+        ax.set_yticks(range(len(model.states)), map(literal, model.states))
+        return finish(ax, "Liability", model.discrete.name)
+    _, y, variance, drift, _ = model.dynamics(theta, 0.0)
+    assert y is not None and variance is not None and drift is not None
+    log_density = np.cumsum(2 * drift[0] / variance[0]) * (y[1] - y[0])
+    density = np.exp(log_density - log_density.max())
+    if model.continuous:
+        ax.hist(
+            model.continuous.values,
+            "sturges",
+            model.continuous.span,
+            density=True,
+            color="0.85",
+            label="tips",
+        )
+    ax.plot(y, density / np.trapezoid(density, y), color=PALETTE[0], linewidth=2, label="stationary density")
+    ax.legend(frameon=False)
+    return finish(ax, model.value_name, "Density")
+
+
+def plot_convergence(
+    source: Any,
+    params: Params | None = None,
+    *,
+    ax: Axes | None = None,
+    levs: Sequence[int] = (25, 50, 100, 200, 400),
+) -> Axes:
+    """The log-likelihood against the number of bins, under both schemes."""
+    model, theta = model_and_theta(source, params)
+    if model.grid is None:
+        raise InputError("This model has no grid.")
+    ax, values = ax or new_axes((6, 4)), dict(zip(model.names, theta, strict=True))
+    schemes = (
+        [{"scheme": scheme} for scheme in ("corrected", "binned")] if "scheme" in model.arguments else [{}]
+    )
+    for scheme, colour, marker in zip(schemes, PALETTE, "os", strict=False):
+        logliks = [float(model.replace(levs=count, **scheme).loglik(values)) for count in levs]
+        ax.plot(levs, logliks, marker=marker, color=colour, label=scheme.get("scheme", "corrected"))
+    ax.set_xscale("log")
+    ax.set_xticks(levs, map(str, levs))
+    ax.minorticks_off()
+    ax.ticklabel_format(axis="y", useOffset=False)
+    ax.legend(frameon=False)
+    return finish(ax, "Number of bins (levs)", "Log-likelihood")
