@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxphylo.engine.generator import Generator
-from jaxphylo.engine.propagator import Edges, trip_count
+from jaxphylo.engine.propagator import Edges, Method, trip_count
 from jaxphylo.engine.schedule import Schedule
 from jaxphylo.engine.series import BandedSeries, Count, PowerSeries, put, take
 
@@ -19,17 +19,21 @@ from jaxphylo.engine.series import BandedSeries, Count, PowerSeries, put, take
 class Ladder:
     """With `fixed`, no loop's length depends on the data, so a GPU never waits for its host."""
 
-    def __init__(self, generator: Generator, schedule: Schedule, powers: bool, fixed: bool) -> None:
-        self.fixed, self.size = fixed, generator.size
-        self.most_rungs = 60 if powers else 30
+    def __init__(self, generator: Generator, schedule: Schedule, method: Method) -> None:
+        self.fixed, self.size = method.fixed, generator.size
+        powers = method.propagator == "powers"
+        # Fresh memory is slow: between these sizes, fewer rungs let the allocator reuse a gradient's buffers.
+        self.most_rungs = 60 if powers else 26 if 128 < self.size <= 220 else 32
         longest = schedule.length.max()
         # The result does not depend on the clock's rate, so neither does its derivative.
         self.rate = jnp.maximum(lax.stop_gradient(generator.fastest_exit()), 1e-3 / longest)
-        self.series: Any = (PowerSeries if powers else BandedSeries)(generator.uniformized(self.rate))
+        jumps = generator.uniformized(self.rate)
+        self.series: Any = PowerSeries(jumps) if powers else BandedSeries(jumps, method.rough)
         self.reach = jnp.zeros_like(schedule.reach) if powers else schedule.reach
         self.length, self.width = schedule.length, schedule.width
-        self.unit = jnp.minimum(self._longest_piece(self.series.base_jumps).min(), 2 * longest)
-        self.overflows = longest / self.unit >= 2.0**self.most_rungs
+        finest = longest * 2.0**-self.most_rungs * 1.001
+        self.unit = jnp.clip(self._longest_piece(self.series.base_jumps).min(), finest, 2 * longest)
+        self.overflows = self.rate * self.unit > 1.01 * self.series.base_jumps
         self.count = self._rungs_for(longest)
 
         def square(rung: Array, rungs: Array) -> Array:

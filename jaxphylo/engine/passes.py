@@ -69,8 +69,6 @@ class Passes:
             peak = jnp.abs(lax.stop_gradient(product)).max(0)
             root_of_peak = jnp.where(peak > 0, jnp.sqrt(peak), PEAK)
             messages = self.propagator.forward(_rescale(product, root_of_peak), self._edges(step))
-            # Noise from the contour can turn a whole vector negative. The outside pass then finds the edge.
-            messages *= jnp.where(product.max(0) < peak, -1.0, 1.0)
             return Inside(
                 self._write(state.messages, step, messages.T),
                 self._write(state.root_of_peak, step, root_of_peak),

@@ -1,11 +1,40 @@
 """What pruning asks of a propagator: exp(Qt)·v on a batch of edges, and its adjoint."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import jax
 from jax import Array
 
 from jaxphylo.engine.generator import Generator
+
+
+@dataclass(frozen=True)
+class Method:
+    """How to run: the propagator, the widest batch, and whether all loops have fixed lengths."""
+
+    propagator: str  # "powers", "ladder" or "contour"
+    widest: int
+    fixed: bool = False
+    contour_gradient: bool = False  # the ladder is quicker for the value, and the contour for derivatives
+    rough: bool = False  # shorter series, good to about 1e-4 in the log-likelihood: for surveys
+
+
+def choose_method(phases: int, levels: int, gpu: bool) -> Method:
+    size = phases * levels
+    if levels == 1 or size <= 16:
+        return Method("powers", _power_of_two((2**22 if gpu else 2**14) / size**2, 8, 4096), gpu)
+    if gpu:
+        return Method("ladder", 1024, True) if size <= 4096 else Method("contour", 256)
+    # Crossovers measured on a CPU. The contour's cost grows with the cube of the phases.
+    ladder_value, ladder_gradient = {1: (400, 300), 2: (420, 220)}.get(phases, (900, 900))
+    if size > ladder_value:
+        return Method("contour", 16)
+    return Method("ladder", _power_of_two(2**13 / size, 32, 256), contour_gradient=size > ladder_gradient)
+
+
+def _power_of_two(target: float, least: int, most: int) -> int:
+    return min(most, max(least, 1 << int(target).bit_length() >> 1))
 
 
 class Edges(NamedTuple):

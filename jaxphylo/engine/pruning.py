@@ -1,7 +1,7 @@
 """The engine's entry points: a log-likelihood with exact derivatives, and posteriors at nodes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,30 +13,8 @@ from jaxphylo.engine.contour import MOST_EFFORT, Contour
 from jaxphylo.engine.generator import Generator
 from jaxphylo.engine.ladder import Ladder
 from jaxphylo.engine.passes import PEAK, Inside, Outside, Passes
-from jaxphylo.engine.propagator import Propagator, trip_count
+from jaxphylo.engine.propagator import Method, Propagator, trip_count
 from jaxphylo.engine.schedule import Schedule
-
-
-@dataclass(frozen=True)
-class Method:
-    """How to run: the propagator, the widest batch, and whether all loops have fixed lengths."""
-
-    propagator: str  # "powers", "ladder" or "contour"
-    widest: int
-    fixed: bool = False
-
-
-def choose_method(phases: int, levels: int, gpu: bool) -> Method:
-    size = phases * levels
-    if levels == 1 or size <= 16:
-        return Method("powers", _power_of_two((2**22 if gpu else 2**14) / size**2, 8, 4096), gpu)
-    if size <= (4096 if gpu else 520):
-        return Method("ladder", 1024 if gpu else _power_of_two(2**13 / size, 32, 256), gpu)
-    return Method("contour", 256 if gpu else 16)
-
-
-def _power_of_two(target: float, least: int, most: int) -> int:
-    return min(most, max(least, 1 << int(target).bit_length() >> 1))
 
 
 class Chain(NamedTuple):
@@ -72,7 +50,7 @@ class Sweep(NamedTuple):
 def _propagator(plan: Plan, generator: Generator) -> Propagator:
     if plan.method.propagator == "contour":
         return Contour(generator, plan.schedule)
-    return Ladder(generator, plan.schedule, plan.method.propagator == "powers", plan.method.fixed)
+    return Ladder(generator, plan.schedule, plan.method)
 
 
 class _Pruner:
@@ -111,13 +89,13 @@ class _Pruner:
 
         def attempt(state: tuple) -> tuple:
             sweep = self._sweep(state[0], tally)
-            failed = [part.error > limit for part, limit in zip(sweep.outside, tolerances, strict=True)]
+            failed = [~(part.error <= limit) for part, limit in zip(sweep.outside, tolerances, strict=True)]
             efforts = [
                 jnp.where(fails, jnp.minimum(4 * effort, MOST_EFFORT), effort)
                 for fails, effort in zip(failed, state[0], strict=True)
             ]
             again = trip_count(jnp.stack(efforts) > jnp.stack(state[0])) > 0
-            loglik = jnp.where(jnp.stack(failed).any(), jnp.nan, sweep.loglik)
+            loglik = jnp.where(jnp.stack(failed).any() & jnp.isfinite(sweep.loglik), jnp.nan, sweep.loglik)
             return efforts, again, sweep._replace(loglik=loglik)
 
         shapes = jax.eval_shape(partial(self._sweep, tally=tally), self.efforts)
@@ -155,7 +133,10 @@ def log_likelihood(plan: Plan, chains: tuple[Chain, ...], closing: Closing) -> A
 def _log_likelihood_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     # A scalar's gradient gives every directional derivative, and unlike a custom VJP this rule
     # also serves forward mode.
-    pruner = _Pruner(*primals)
+    plan, chains, closing = primals
+    if plan.method.contour_gradient:
+        plan = replace(plan, method=replace(plan.method, propagator="contour"))
+    pruner = _Pruner(plan, chains, closing)
     sweep = pruner.sweep(tally=True)
     gradient = _floats(_chain_gradients(pruner, sweep)) + sweep.by_closing
     change = jnp.zeros(())

@@ -14,16 +14,17 @@ from numpy.typing import NDArray
 from jaxphylo.engine.generator import Generator, band_of_outer
 
 Count = Array | int
+_COLUMNS = 32
 
 
 class BandedSeries:
     """Horner's rule on the bands of B: for many levels."""
 
-    # The most jumps expected in the first rung, whose error is multiplied, and in an edge's remainder.
-    # With `terms` they leave Poisson tails of 1e-18 and 1e-12.
-    base_jumps, edge_jumps, terms = 2.0, 4.0, 24
-
-    def __init__(self, jumps: Generator) -> None:
+    def __init__(self, jumps: Generator, rough: bool = False) -> None:
+        # The most jumps expected in the first rung, whose error is multiplied, and in an edge's remainder.
+        # With `terms` they leave Poisson tails of 1e-18 and 1e-12, or 1e-12 and 1e-6 if rough.
+        self.base_jumps, self.edge_jumps, self.terms = (0.5625, 2.25, 12) if rough else (2.0, 4.0, 24)
+        self.gauss_points = 3 if rough else 8
         self.jumps = jumps
         self.transposed = jumps.transposed()
 
@@ -31,19 +32,18 @@ class BandedSeries:
         jumps = self.transposed if transpose else self.jumps
         start = (vectors * jnp.exp(-ticks)).reshape(*jumps.up.shape, -1)
 
-        def add_term(done: Array, partial: Array) -> Array:
-            return start + ticks / (self.terms - done) * jumps.times(partial)
+        def add_term(partial: Array, inverse: Array) -> tuple[Array, None]:
+            return start + (ticks * inverse) * jumps.times(partial), None
 
-        return lax.fori_loop(0, self.terms, add_term, start).reshape(vectors.shape)
+        return lax.scan(add_term, start, 1 / np.arange(self.terms, 0, -1))[0].reshape(vectors.shape)
 
     def _along_edge(self, jumps: Generator, vectors: Array, ticks: Array, fractions: NDArray) -> Array:
         """Σ (f·x)ᵐ/m! Bᵐ v at each fraction f of the way: (fractions, phases, levels, width)."""
 
-        def add_term(order: Array, terms: Array) -> Array:
-            return put(terms, order, ticks / order * jumps.times(take(terms, order - 1)))
+        def next_term(term: Array, inverse: Array) -> tuple[Array, Array]:
+            return (ticks * inverse) * jumps.times(term), term
 
-        first = vectors.reshape(1, *jumps.up.shape, -1)
-        terms = lax.fori_loop(1, self.terms + 1, add_term, jnp.pad(first, [(0, self.terms)] + [(0, 0)] * 3))
+        terms = lax.scan(next_term, vectors.reshape(*jumps.up.shape, -1), 1 / np.arange(1, self.terms + 2))[1]
         return jnp.tensordot(np.vander(fractions, self.terms + 1, increasing=True), terms, 1)
 
     def empty_tally(self) -> Generator:
@@ -53,7 +53,7 @@ class BandedSeries:
         self, vectors: Array, cotangents: Array, ticks: Array, tally: Generator
     ) -> tuple[Array, Generator]:
         """The derivative is an integral along the edge, which eight Gauss points give to 1e-9."""
-        points, weights = np.polynomial.legendre.leggauss(8)
+        points, weights = np.polynomial.legendre.leggauss(self.gauss_points)
         fractions = (points + 1) / 2
         right = self._along_edge(self.jumps, vectors, ticks, 1 - fractions)
         left = self._along_edge(self.transposed, cotangents * jnp.exp(-ticks), ticks, np.append(fractions, 1))
@@ -79,7 +79,13 @@ class BandedSeries:
         """With respect to B, from the tally and the cotangent of `matrix(ticks)`."""
         probes = jnp.asarray(self._probes())
         merged = jnp.where(self._near(), matrix_cotangent, 0.0) @ probes
-        return self.pull(probes, merged, jnp.broadcast_to(ticks, probes.shape[1]), tally)[1]
+
+        def add(tally: Generator, columns: Array) -> tuple[Generator, None]:
+            return self.pull(columns[0], columns[1], jnp.broadcast_to(ticks, _COLUMNS), tally)[1], None
+
+        # A few columns at a time stay in the cache.
+        both = jnp.pad(jnp.stack([probes, merged]), [(0, 0), (0, 0), (0, -probes.shape[1] % _COLUMNS)])
+        return lax.scan(add, tally, jnp.moveaxis(both.reshape(2, len(probes), -1, _COLUMNS), 2, 0))[0]
 
 
 class PowerSeries:

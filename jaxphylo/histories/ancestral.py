@@ -1,5 +1,6 @@
 """States at nodes and changes along edges, given the tips, from the engine's outside pass."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from jaxphylo.engine.generator import Generator
 from jaxphylo.engine.pruning import Posterior, posterior
-from jaxphylo.engine.runtime import in_float64
+from jaxphylo.engine.runtime import in_float64, program
 from jaxphylo.errors import InputError, require_level
 from jaxphylo.models.base import Model, Params
 from jaxphylo.models.kernels import Kernel
@@ -26,7 +27,7 @@ def model_and_theta(source: Any, params: Params | None) -> tuple[Model, NDArray]
     return model, model.vector(params)
 
 
-@jax.jit(static_argnums=2)
+@partial(program, static_argnums=(2,))
 def _posterior(kernel: Kernel, theta: Array, tally: bool) -> tuple[Posterior, Generator]:
     chain = kernel.chain(theta)
     return posterior(

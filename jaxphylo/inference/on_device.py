@@ -1,6 +1,6 @@
 """optax optimisers, with all starts in one batch and the whole climb in one compiled loop."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ import optax
 from jax import Array, lax
 from numpy.typing import NDArray
 
+from jaxphylo.engine.runtime import program
 from jaxphylo.errors import require_choice
 from jaxphylo.inference.optimizers import Effort, Objective, Peak
 from jaxphylo.inference.space import Chart
@@ -49,7 +50,7 @@ class OptaxClimber:
         ]
 
 
-@jax.jit(static_argnums=0)
+@partial(program, static_argnums=(0,))
 def _climb(
     optimizer: Any, kernel: Kernel, chart: Chart, bounds: tuple[Array, Array], starts: Array, limits: tuple
 ) -> tuple[Array, Array, Array]:

@@ -23,7 +23,7 @@ from jaxphylo.models.parameters import Restriction
 
 SAME_PEAK = 0.05  # log-likelihoods closer than this count as one peak
 _SOFTNESS = (0.03, 3e-3, 3e-4, 3e-5, 0.0)  # corners are sharpened step by step
-_BATCH = 16
+_BATCH = 8
 _REFINE = Effort(200, 1e-4)
 
 
@@ -37,7 +37,7 @@ class Found(NamedTuple):
 def default_starts(model: Model, space: Space) -> int:
     shapes = [curve.rate for curve in model.switching.curves]
     if any(shape.has_many_peaks for shape in shapes):
-        return 32 if model.grid is None else 64
+        return 16 if model.grid is None else 64
     return 3 if len(space) <= 1 else 8 if len(space) <= 3 or model.classes == 1 and model.grid else 24
 
 
@@ -115,7 +115,7 @@ class Search:
             leaders = [peak.theta for peak in _distinct(peaks, 4, 5.0)]
             batch = [] if peaks else [*simple[:0:-1], simple[0]]
             while len(batch) < _BATCH:
-                vary = leaders and len(batch) % 4
+                vary = len(peaks) > _BATCH and len(batch) % 4
                 batch.append(
                     self._variant(space, leaders[rng.integers(len(leaders))], rng)
                     if vary
@@ -158,7 +158,7 @@ class Search:
             peak.loglik > best.loglik - SAME_PEAK for peak in finals[len(own) :]
         )
         agreeing += sum(peak.loglik > best.loglik - SAME_PEAK for peak in finals[: len(own)])
-        return Found(best, len(peaks) + len(own), max(agreeing, 1), others)
+        return Found(best, len(peaks) + len(own), max(int(agreeing), 1), others)
 
 
 def _height(peak: Peak) -> float:

@@ -11,7 +11,7 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy.special import chdtri
 
-from jaxphylo.engine.runtime import in_float64
+from jaxphylo.engine.runtime import in_float64, program
 from jaxphylo.errors import InputError, listing, require_level
 from jaxphylo.inference.optimizers import Effort, Objective, Peak, climb_with_scipy, in_threads, softened
 from jaxphylo.inference.result import Fit
@@ -28,7 +28,7 @@ def _drop(level: float) -> float:
     return float(chdtri(1, 1 - require_level(level))) / 2
 
 
-@jax.jit
+@program
 def _hessian(kernel: Kernel, theta: Array) -> Array:
     # One column at a time needs no more memory than two gradients.
     return jax.lax.map(

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from jaxphylo.data.observations import Continuous, Observations
 from jaxphylo.data.states import Discrete, Label
 from jaxphylo.data.tree import Tree
-from jaxphylo.engine.pruning import Plan, choose_method
-from jaxphylo.engine.runtime import find_device, in_float64
+from jaxphylo.engine.propagator import choose_method
+from jaxphylo.engine.pruning import Plan
+from jaxphylo.engine.runtime import find_device, in_float64, is_tracing
 from jaxphylo.engine.schedule import bucket, compile_tree
 from jaxphylo.errors import InputError, listing
 from jaxphylo.limits import MOST_CELLS
@@ -170,15 +171,15 @@ class Model:
 
     def loglik(self, params: Params) -> Array:
         """The log-likelihood, in float64. It works under `jax.jit`, `grad`, `hessian` and `vmap`."""
-        if not any(isinstance(value, jax.core.Tracer) for value in jax.tree.leaves(params)):
-            return in_float64(kernels.value)(self.kernel, self.vector(params))
+        if not is_tracing(params):
+            return kernels.value(self.kernel, self.vector(params))
         if not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
             raise InputError(
                 "The likelihood needs float64. Add this line before you trace it: "
                 'jax.config.update("jax_enable_x64", True)'
             )
         self.check(params)
-        return kernels.value(self.kernel, jnp.array([params[name] for name in self.names], dtype=jnp.float64))
+        return kernels.traceable_value(self.kernel, jnp.array([params[name] for name in self.names], dtype=jnp.float64))
 
     @in_float64
     def rates(self, params: Params, at: Any = None) -> pd.DataFrame:

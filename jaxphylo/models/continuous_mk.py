@@ -5,7 +5,6 @@ The grid method is from Boucher & Démery (2016), and the sigmoidal model from L
 
 from typing import Any, Self
 
-import jax
 import numpy as np
 
 from jaxphylo.data.states import Discrete
@@ -92,7 +91,7 @@ class ContinuousMk(GriddedModel):
             return Survey(self.kernel, {})
         if self.scheme == "binned":
             return self.replace(scheme="corrected", levs=self.survey_levs).survey(fixed)
-        kernel = jax.device_put(self._corrected(min(self.survey_levs, len(self.grid.points))), self.device)
+        kernel = self._rough(self._corrected(min(self.survey_levs, len(self.grid.points))))
         if "error" in self.names:
             return Survey(kernel, {})
         # y alone nearly settles sig2, and holding it saves one of the two prunings.

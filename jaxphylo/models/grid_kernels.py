@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 from jaxphylo.engine.gaussian import Belief, Summary, summarise
 from jaxphylo.engine.generator import Generator
 from jaxphylo.engine.pruning import Chain, Plan, Root, log_likelihood, root_vectors
+from jaxphylo.engine.runtime import program
 from jaxphylo.models.grid import Grid, smooth_step, tip_shares
 from jaxphylo.models.kernels import static
 from jaxphylo.models.motion import Brownian
@@ -18,8 +19,8 @@ from jaxphylo.models.rates import Context
 from jaxphylo.models.root import RootRule
 from jaxphylo.models.switching import Switching
 
-# Switching faster than this many times along the longest edge is at equilibrium to about 1e-8.
-FASTEST_SWITCHING = 2.0**28
+# Switching faster than this many times along the longest edge is at equilibrium to about 1e-7.
+FASTEST_SWITCHING = 2.0**26
 
 
 @jax.tree_util.register_dataclass
@@ -132,7 +133,7 @@ class CorrectedKernel(GridKernel):
         still = jnp.zeros((1, 1, len(self.grid.points)))
         return Chain(Generator.from_rates(still, *self._jumps(theta)), self._shares(theta)[:, None])
 
-    @jax.jit
+    @program
     def holding_motion(self, theta: Array) -> "CorrectedKernel":
         """A cheaper kernel that is valid only at these values of sig2 and the measurement error."""
         return replace(self, alone=root_vectors(self.plan, (self._alone(theta),))[0])

@@ -1,5 +1,6 @@
 """What the models with a continuous trait share: the grid, its refinement, and the kernel's inputs."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import jax
@@ -149,7 +150,11 @@ class GriddedModel(Model):
     def survey(self, fixed: Params) -> Survey:
         if len(self.grid.points) <= 1.25 * self.survey_levs:
             return super().survey(fixed)
-        return Survey(jax.device_put(self._on_grid(self._grid(self.survey_levs)), self.device), {})
+        return Survey(self._rough(self._on_grid(self._grid(self.survey_levs))), {})
+
+    def _rough(self, kernel: Any) -> Any:
+        plan = replace(kernel.plan, method=replace(kernel.plan.method, rough=True))
+        return jax.device_put(replace(kernel, plan=plan), self.device)
 
     def finer(self) -> Self | None:
         levs = 2 * len(self.grid.points)

@@ -14,6 +14,7 @@ from jax.tree_util import Partial
 
 from jaxphylo.engine.generator import Generator
 from jaxphylo.engine.pruning import Chain, Plan, Root, log_likelihood
+from jaxphylo.engine.runtime import program
 from jaxphylo.models.rates import Context
 from jaxphylo.models.root import RootRule
 from jaxphylo.models.switching import Switching
@@ -76,12 +77,14 @@ def _close(rule: RootRule, prior: Array, roots: tuple[Root, ...]) -> Array:
     return rule.log_total(roots[0].vector.reshape(-1, 1), prior, jnp.ones(1)) + roots[0].log_scale
 
 
-@jax.jit
-def value(kernel: Kernel, theta: Array) -> Array:
+def _loglik(kernel: Kernel, theta: Array) -> Array:
     return kernel.loglik(theta)
 
 
-@jax.jit
+value, traceable_value = program(_loglik), jax.jit(_loglik)
+
+
+@program
 def value_and_gradient(kernel: Kernel, theta: Array) -> Array:
     """As one vector, which is one transfer from the device."""
     loglik, gradient = jax.value_and_grad(kernel.loglik)(theta)
