@@ -44,7 +44,9 @@ def _compiler_options() -> dict[str, Any]:
 
 def program(function: Callable[..., R], static_argnums: tuple[int, ...] = ()) -> Callable[..., R]:
     """`jax.jit` in float64 with our compiler options, which JAX allows only outside all other transformations."""
-    compiled = cache(lambda: jax.jit(function, static_argnums=static_argnums, compiler_options=_compiler_options()))
+    compiled = cache(
+        lambda: jax.jit(function, static_argnums=static_argnums, compiler_options=_compiler_options())
+    )
     return in_float64(wraps(function)(lambda *args: compiled()(*args)))
 
 
@@ -63,4 +65,7 @@ def find_device(name: str | None) -> tuple[jax.Device, bool]:
 
 def is_tracing(values: Any) -> bool:
     """Whether a caller's transformation is at work, on these values or (as `jit` can be) around them."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in [*jax.tree.leaves(values), jax.lax.stop_gradient(jax.device_put(0))])
+    return any(
+        isinstance(leaf, jax.core.Tracer)
+        for leaf in [*jax.tree.leaves(values), jax.lax.stop_gradient(jax.device_put(0))]
+    )

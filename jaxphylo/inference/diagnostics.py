@@ -37,7 +37,7 @@ def diagnose(
         ):
             open_above.append(item.name)
     rates = np.array([item.kind == "rate" and item.name != "error" for item in space.coordinates], bool)
-    large = rates & (z > 1)
+    large = rates & (z > 1) & (space.upper - z > 5)
     if large.sum() > 1:  # rates can grow together, keeping their equilibrium, where none can alone
         faster = z + large * (space.upper - z)[large].min()
         if -objective(faster)[0] > loglik - _WITHIN_INTERVAL:

@@ -62,7 +62,8 @@ class Search:
         self, kernel: Kernel, thetas: list[NDArray], space: Space | None = None, effort: Effort = THOROUGH
     ) -> list[Peak]:
         space = self.space if space is None else space
-        for softness in _SOFTNESS[1:] if self.has_corners else (0.0,):
+        stages = _SOFTNESS[1:] if effort == THOROUGH else (1e-3, 0.0)
+        for softness in stages if self.has_corners else (0.0,):
             peaks = self._climb(kernel, space, thetas, effort, softness)
             thetas = [peak.theta for peak in peaks]
         return peaks

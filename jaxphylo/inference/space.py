@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.linalg
 from numpy.typing import NDArray
 
 from jaxphylo.errors import InputError
@@ -103,20 +104,30 @@ class Space:
             if leader == item.name and leader not in constraints.fixed
         }
         self.free = list(free)
-        mixing = np.eye(len(free))
+        copies = np.array([[leader == name for name in free] for leader in leaders], float)
+        copies = copies.reshape(len(leaders), len(free))
+        offset = np.array([constraints.fixed.get(leader, 0.0) for leader in leaders])
+        self._readout = np.eye(len(leaders))[[self.names.index(name) for name in free]]
         for basis in model.declared.bases:
-            names = [item.name for item in basis.coordinates]
-            if all(name in free and name not in constraints.bounds for name in names):
-                free.update(zip(names, basis.coordinates, strict=True))
-                mixing[np.ix_(*[[self.free.index(name) for name in names]] * 2)] = basis.matrix
+            block = [item.name for item in basis.coordinates]
+            loose = [name for name in block if name in free]
+            if not loose or any(
+                name in constraints.tied or (name in constraints.bounds and name in free) for name in block
+            ):
+                continue
+            # With some of the block fixed, keep the coordinates that best determine the rest.
+            rows = np.linalg.inv(basis.matrix)
+            ranked = scipy.linalg.qr(rows[:, np.isin(block, loose)].T, pivoting=True)[2]
+            for name, row in zip(loose, sorted(ranked[: len(loose)]), strict=True):
+                free[name] = replace(basis.coordinates[row], name=name)
+                self._readout[self.free.index(name), [self.names.index(member) for member in block]] = rows[
+                    row
+                ]
         self.coordinates = list(free.values())
-        copies = np.array([[leader == name for name in free] for leader in leaders]).reshape(
-            len(leaders), len(free)
-        )
-        self._unmixing = np.linalg.inv(mixing)
+        matrix = copies @ np.linalg.inv(self._readout @ copies)
         self.chart = Chart(
-            copies @ mixing,
-            np.array([constraints.fixed.get(leader, 0.0) for leader in leaders]),
+            matrix,
+            offset - matrix @ (self._readout @ offset),
             np.array([item.centre for item in self.coordinates], float),
             np.array([item.scale for item in self.coordinates], float),
             np.array([item.transform == "log" for item in self.coordinates], bool),
@@ -150,7 +161,7 @@ class Space:
 
     def z(self, theta: NDArray) -> NDArray:
         """The nearest coordinates within the bounds."""
-        return self.clip(self._to_z(self._unmixing @ theta[[self.names.index(name) for name in self.free]]))
+        return self.clip(self._to_z(self._readout @ theta))
 
     def middle(self) -> NDArray:
         return (self._plausible[0] + self._plausible[1]) / 2

@@ -179,7 +179,9 @@ class Model:
                 'jax.config.update("jax_enable_x64", True)'
             )
         self.check(params)
-        return kernels.traceable_value(self.kernel, jnp.array([params[name] for name in self.names], dtype=jnp.float64))
+        return kernels.traceable_value(
+            self.kernel, jnp.array([params[name] for name in self.names], dtype=jnp.float64)
+        )
 
     @in_float64
     def rates(self, params: Params, at: Any = None) -> pd.DataFrame:

@@ -69,7 +69,7 @@ class ContinuousMk(GriddedModel):
 
     def _auto_levs(self) -> int:
         width = np.ptp(self.span) / CORE_SHARE
-        return enough_levs(max(96, 2 * width / self._short_edge_spread()), 512)
+        return enough_levs(max(96, 2 * width / self._short_edge_spread(0.1)), 512)
 
     def _corrected(self, levs: int) -> CorrectedKernel:
         return self._on_grid(self._grid(levs), summary=self.summary, alone=None)

@@ -84,15 +84,15 @@ class GriddedModel(Model):
         self.grid = self._grid(require_count("levs", levs, 2 if self.scheme == "binned" else 16, MOST_LEVS))
         super()._finish()
 
-    def _short_edge_spread(self) -> float:
+    def _short_edge_spread(self, share: float) -> float:
         """The trait's standard deviation along a short tip edge, which is what a grid must resolve."""
         lengths = self.tree.length[: self.tree.n_tips]
         lengths = lengths[lengths > 0] if lengths.any() else self.tree.length[self.tree.length > 0]
-        return float(np.sqrt(self.sig2 * np.quantile(lengths, 0.1)))
+        return float(np.sqrt(self.sig2 * np.quantile(lengths, share)))
 
     def _auto_levs(self) -> int:
         width = np.ptp(self.walls) if self.walls else np.ptp(self.span) / CORE_SHARE
-        return enough_levs(max(96, 4 * width / self._short_edge_spread()), 1024)
+        return enough_levs(max(96, 4 * width / self._short_edge_spread(0.02)), 1024)
 
     def _grid(self, levs: int) -> Grid:
         if self.scheme == "binned":

@@ -73,11 +73,13 @@ def plot_rates(
     _mark_trait(ax, model)
     ax.legend(
         frameon=False,
-        ncols=4,
+        ncols=5,
         loc="lower center",
         bbox_to_anchor=(0.5, 1),
         fontsize="small",
-        columnspacing=1.2,
+        columnspacing=0.9,
+        handlelength=1.5,
+        handletextpad=0.5,
     )
     return finish(ax, model.axis, _RATE)
 
@@ -91,7 +93,7 @@ def _set_rate_scale(ax: Axes, model: Model, rates: NDArray, limits: NDArray | No
     if log or (log is None and highest > 30 * max(typical, np.median(rates))):
         small = 10 ** np.floor(np.log10(typical))
         ax.set_yscale("symlog", linthresh=small, linscale=0.7)
-        ax.set_ylim(-0.6 * small, 2 * top)
+        ax.set_ylim(-1.2 * small, 2 * top)
         ax.set_yticks([0, *10 ** np.arange(np.log10(small), np.log10(2 * top))])
     else:
         ax.set_ylim(-0.11 * top if model.continuous else -0.03 * top, 1.05 * top)

@@ -1,0 +1,1 @@
+"""Speed benchmarks and statistical studies. Run each from the repository's root, as `python -m benchmarks.NAME`."""
