@@ -62,9 +62,7 @@ def jax_expm(tree, groups, generator, tips, root):
 def r_is_ready():
     return (
         RSCRIPT
-        and not subprocess.run(
-            [RSCRIPT, "-e", "library(phytools); library(castor)"], capture_output=True
-        ).returncode
+        and not subprocess.run([RSCRIPT, "-e", "library(phytools); library(castor)"], capture_output=True).returncode
     )
 
 
@@ -75,6 +73,4 @@ def in_r(peer, tree, generator, tips, root):
         np.savetxt(Path(folder, "generator.csv"), generator, delimiter=",")
         pd.DataFrame(tips, tree.tips).to_csv(Path(folder, "tips.csv"), header=False)
         command = [RSCRIPT, Path(__file__).with_name("peers.R"), peer, folder, root]
-        return tuple(
-            map(float, subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split()[-2:])
-        )
+        return tuple(map(float, subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split()[-2:]))

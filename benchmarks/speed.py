@@ -29,22 +29,14 @@ def median_seconds(call, budget=1.5):
 
 def compiled(function, model, params, batch=None):
     """Run time, compile time and the compiled program's memory, called as a user's own `jit` would."""
-    theta = (
-        model.vector(params)
-        if batch is None
-        else model.vector(params) * np.linspace(0.9, 1.1, batch)[:, None]
-    )
+    theta = model.vector(params) if batch is None else model.vector(params) * np.linspace(0.9, 1.1, batch)[:, None]
 
     def named(theta):
         return function(dict(zip(model.names, theta, strict=True)))
 
     jax.clear_caches()
     started = time.perf_counter()
-    program = (
-        jax.jit(named if batch is None else jax.vmap(named))
-        .lower(jax.device_put(theta, model.device))
-        .compile()
-    )
+    program = jax.jit(named if batch is None else jax.vmap(named)).lower(jax.device_put(theta, model.device)).compile()
     compiling = time.perf_counter() - started
     jax.block_until_ready(program(theta))
     memory = program.memory_analysis().temp_size_in_bytes
@@ -69,9 +61,7 @@ class Benchmark:
     def ours(self, work, model, params, gradient=True):
         self.add(work, "jaxphylo", compiled(model.loglik, model, params))
         if gradient:
-            self.add(
-                work, "jaxphylo with gradient", compiled(jax.value_and_grad(model.loglik), model, params)
-            )
+            self.add(work, "jaxphylo with gradient", compiled(jax.value_and_grad(model.loglik), model, params))
 
     def peers(self, work, model, params, *names):
         """Peers get the same generator and tips, built outside their timings."""
@@ -84,9 +74,7 @@ class Benchmark:
         for name in names:
             if function := {"NumPy": baselines.numpy_eigen, "plain JAX": baselines.jax_expm}.get(name):
                 loglik = function(tree, groups, generator, tips, root)
-                seconds = median_seconds(
-                    lambda scale, f=function: f(tree, groups, generator * scale, tips, root)
-                )
+                seconds = median_seconds(lambda scale, f=function: f(tree, groups, generator * scale, tips, root))
             elif self.has_r:
                 loglik, seconds = baselines.in_r(name, tree, generator, tips, root)
             else:
@@ -99,9 +87,7 @@ class Benchmark:
 
     def sigmoid(self, **options):
         tree, traits = case("blog-sigmoid")
-        return jp.ContinuousMk(
-            tree, traits["x"], traits["y"], **{"scheme": "binned", "device": self.device} | options
-        )
+        return jp.ContinuousMk(tree, traits["x"], traits["y"], **{"scheme": "binned", "device": self.device} | options)
 
     def main_models(self):
         model = self.sigmoid(levs=100)
@@ -201,9 +187,7 @@ class Benchmark:
 
     def fits(self):
         both = ["--discrete", "x", "--continuous", "y"]
-        self.command(
-            "whole sigmoid fit", CASES / "blog-sigmoid/tree.nwk", CASES / "blog-sigmoid/traits.csv", *both
-        )
+        self.command("whole sigmoid fit", CASES / "blog-sigmoid/tree.nwk", CASES / "blog-sigmoid/traits.csv", *both)
         files = [CASES / "blog-quadratic/tree.nwk", CASES / "blog-quadratic/traits.csv"]
         self.command("whole quadratic fit", *files, "--discrete", "count", "--model", "polynomial")
         tree, traits = sigmoid_data(2, 30)

@@ -37,9 +37,7 @@ def recovery(kind, seed):
 def starts(kind, seed):
     """Whether the default fit is within 0.05 of the best of 100 starts with another seed."""
     model, _ = experiment(kind, 1000 + seed)
-    shortfall = (
-        jp.fit(model, seed=seed + 1000, starts=100, **QUIET).loglik - jp.fit(model, seed=seed, **QUIET).loglik
-    )
+    shortfall = jp.fit(model, seed=seed + 1000, starts=100, **QUIET).loglik - jp.fit(model, seed=seed, **QUIET).loglik
     return {"shortfall": shortfall, "within 0.05": shortfall < 0.05}
 
 
@@ -63,9 +61,7 @@ def tests(kind, seed):
     if kind == "hidden":
         traits["x"] = jp.simulate(jp.Mk(tree, classes=2), HIDDEN, seed=seed + 10_000).traits["x"]
     x, y = traits["x"], traits["y"]
-    models = {
-        rate: jp.ContinuousMk(tree, x, y, rate=rate, levs=32) for rate in ("constant", "loglinear", "sigmoid")
-    }
+    models = {rate: jp.ContinuousMk(tree, x, y, rate=rate, levs=32) for rate in ("constant", "loglinear", "sigmoid")}
     null, loglinear = (jp.fit(models[rate], **QUIET) for rate in ("constant", "loglinear"))
     pair = [(models[rate], null.constraints) for rate in ("constant", "sigmoid")]
     record = {
@@ -78,8 +74,7 @@ def tests(kind, seed):
     hidden = jp.fit(models["constant"].replace(classes=2), **QUIET)
     best_aic = min(loglinear.aic, null.aic - record["observed"] + 12)
     independent, dependent = (
-        jp.fit(jp.Pagel(tree, x, y > y.median(), dependent=which), starts=8, **QUIET)
-        for which in ("neither", "both")
+        jp.fit(jp.Pagel(tree, x, y > y.median(), dependent=which), starts=8, **QUIET) for which in ("neither", "both")
     )
     return record | {
         "beats hidden": hidden.aic > best_aic + 2,
@@ -98,7 +93,7 @@ def run(study, kind, datasets):
 def report_tests(datasets):
     null = run(tests, "null", datasets)
     for kind in ("null", "hidden", "dependent"):
-        table = null if kind == "null" else run(tests, kind, datasets // 5)
+        table = null if kind == "null" else run(tests, kind, datasets // 8)
         exceeding = (null["replicate"].to_numpy() >= table["observed"].to_numpy()[:, None]).sum(1)
         rejects = table.assign(**{"sigmoid p": (1 + exceeding) / (1 + len(null))}).filter(like=" p") <= 0.05
         if "beats hidden" in table:
@@ -124,9 +119,7 @@ def main(study, datasets, kinds):
         report_tests(datasets or 200)
         return
     for kind in kinds:
-        table = run(
-            {"recovery": recovery, "starts": starts, "coverage": coverage}[study], kind, datasets or 50
-        )
+        table = run({"recovery": recovery, "starts": starts, "coverage": coverage}[study], kind, datasets or 50)
         summary = table.quantile(np.linspace(0, 1, 5)).T.assign(mean=table.mean())
         click.echo(summary.to_string(float_format="{:.3g}".format))
 

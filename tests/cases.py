@@ -6,14 +6,13 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import jaxphylo as jp
 
 DATA = Path(__file__).parent / "data"
 SHARED = Path(os.environ.get("JAXPHYLO_SHARED", Path(__file__).parents[2] / "shared"))
-FOLDERS = {
-    path.parent.name: path.parent for top in (SHARED, DATA) for path in top.glob("reference/*/case.json")
-}
+FOLDERS = {path.parent.name: path.parent for top in (SHARED, DATA) for path in top.glob("reference/*/case.json")}
 
 
 @cache
@@ -33,9 +32,7 @@ def records(section):
 
 def _rates(model, matrix):
     index, first = np.array(model.switching.index), model.switching.curves[0].first
-    return {
-        model.names[first + number - 1]: matrix[a][b] for (a, b), number in np.ndenumerate(index) if number
-    }
+    return {model.names[first + number - 1]: matrix[a][b] for (a, b), number in np.ndenumerate(index) if number}
 
 
 def build(case, record, **options):
@@ -64,3 +61,38 @@ def build(case, record, **options):
         return model, _rates(model, given["Q"])
     model = jp.MultiBM(tree, discrete, traits[record["continuous"]], **options)
     return model, dict(zip(model.names, given["sig2"], strict=False)) | _rates(model, given["Q"])
+
+
+SIGMOID = {
+    "sig2": 1.0,
+    "q0_f": 0.2,
+    "q1_f": 0.9,
+    "B_f": 1.5,
+    "M_f": 5.0,
+    "q0_b": 0.8,
+    "q1_b": 0.1,
+    "B_b": 2.0,
+    "M_b": 4.5,
+}
+
+
+def awkward(kind=None, **options):
+    """A model of the 40-tip case with polytomies, a zero-length branch and missing states."""
+    tree, traits = load("awkward")
+    return (kind or jp.ContinuousMk)(tree, traits["x"], traits["y"], **options)
+
+
+def named(section, keep=lambda record: True):
+    return [
+        pytest.param(case, record, id=f"{case}-{record.get('model')}-{number}")
+        for number, (case, record) in enumerate(records(section))
+        if keep(record)
+    ]
+
+
+def covariance(tree):
+    """Shared path lengths between all pairs of nodes."""
+    on_path = np.eye(tree.n_nodes)
+    for node in range(tree.n_nodes - 2, -1, -1):
+        on_path[node] += on_path[tree.parent[node]]
+    return (on_path[:, :-1] * tree.length[:-1]) @ on_path[:, :-1].T

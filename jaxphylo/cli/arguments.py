@@ -55,9 +55,7 @@ def trees(given: Any) -> list[Tree]:
     if given.tree_index is not None:
         return [sample[require_count("--tree-index", given.tree_index, 0, len(sample) - 1)]]
     if len(sample) > 1 and not getattr(given, "all_trees", False):
-        raise InputError(
-            f"{given.tree} holds {len(sample)} trees. Choose --tree-index N, or fit --all-trees."
-        )
+        raise InputError(f"{given.tree} holds {len(sample)} trees. Choose --tree-index N, or fit --all-trees.")
     return sample
 
 
@@ -76,18 +74,14 @@ def columns(given: Any, tree: Tree) -> dict[str, Any]:
             if tidy(name) in (heading, f"{place}:{heading}")
         ]
         if len(found) > 1:
-            raise InputError(
-                f"Several tables have a column {name}. Write 1:{name} for the first table's, and so on."
-            )
+            raise InputError(f"Several tables have a column {name}. Write 1:{name} for the first table's, and so on.")
         if not found:
             raise InputError(
                 f"There is no column {name!r}. The columns are {listing((c for table in tables for c in table), 30)}."
             )
         return found[0]
 
-    data = {
-        role: column(name) for role in ("discrete", "continuous", "second") if (name := getattr(given, role))
-    }
+    data = {role: column(name) for role in ("discrete", "continuous", "second") if (name := getattr(given, role))}
     if not data:
         raise InputError("Name a trait's column with --discrete or --continuous.")
     if given.log:
@@ -95,11 +89,7 @@ def columns(given: Any, tree: Tree) -> dict[str, Any]:
     if given.error:
         plain = given.error == "estimate" or as_number(given.error) is not None
         data["error"] = (
-            column(given.error)
-            if not plain
-            else given.error
-            if given.error == "estimate"
-            else number(given.error)
+            column(given.error) if not plain else given.error if given.error == "estimate" else number(given.error)
         )
     if given.second:
         data["first"] = data.pop("discrete", None)
@@ -113,9 +103,7 @@ def _logs(values: pd.Series | None, tree: Tree) -> pd.Series:
     used = numbers.iloc[[row for rows in rows_by_tip(tree, values).values() for row in rows]]
     if len(wrong := used[used <= 0]):
         rows = listing(f"{name} ({value:g})" for name, value in wrong.items())
-        raise InputError(
-            f"--log needs values above 0, but {values.name} has {rows}. Correct them, or drop --log."
-        )
+        raise InputError(f"--log needs values above 0, but {values.name} has {rows}. Correct them, or drop --log.")
     logs = np.log(numbers.where(numbers > 0))
     return values.astype(object).where(numbers.isna(), logs).rename(f"log({values.name})")
 
@@ -157,9 +145,7 @@ def check_outputs(inputs: Iterable[str | None], outputs: Iterable[str | Path | N
     """Before any work: each output has a folder, and is neither an input nor another output."""
     taken = [Path(path).expanduser().resolve() for path in inputs if path]
     for path in (Path(path).expanduser().resolve() for path in outputs if path):
-        if any(
-            path == other or (path.exists() and other.exists() and path.samefile(other)) for other in taken
-        ):
+        if any(path == other or (path.exists() and other.exists() and path.samefile(other)) for other in taken):
             raise InputError(f"{path} is already an input or another output. Choose another name.")
         if not path.parent.is_dir():
             raise InputError(f"The folder {path.parent} does not exist.")

@@ -115,9 +115,7 @@ def fit(given: Any) -> None:
     arguments.check_outputs([given.tree, *given.traits, *scripts], [*single, given.table, given.checkpoint])
     _check_report_formats(given)
     if given.all_trees and any([*single, given.intervals, given.bootstrap]):
-        raise InputError(
-            "--all-trees gives a table of fits. Use --tree-index to save, plot or bootstrap one."
-        )
+        raise InputError("--all-trees gives a table of fits. Use --tree-index to save, plot or bootstrap one.")
     if not (given.all_trees or given.bootstrap) and any([given.table, given.checkpoint, given.scheduler]):
         raise InputError("--table, --checkpoint and --scheduler need --bootstrap or --all-trees.")
     trees = arguments.trees(given)
@@ -174,8 +172,7 @@ def test(given: Any) -> None:
                 **keywords,
             )
         sigmoid = {
-            name: getattr(result.sigmoid, name)
-            for name in ("statistic", "p_value", "monte_carlo_error", "failures")
+            name: getattr(result.sigmoid, name) for name in ("statistic", "p_value", "monte_carlo_error", "failures")
         }
         sigmoid["replicates"] = len(result.sigmoid.null_statistics)
         data = {"loglinear": result.loglinear._asdict(), "sigmoid": sigmoid, "conclusion": result.conclusion}
@@ -218,9 +215,7 @@ def simulate(given: Any) -> None:
         if given.replicates == 1
         else [f"-{number:0{len(str(given.replicates))}}" for number in range(1, given.replicates + 1)]
     )
-    paths = [
-        Path(given.folder, name) for name in ["tree.nwk", *(f"traits{number}.csv" for number in numbers)]
-    ]
+    paths = [Path(given.folder, name) for name in ["tree.nwk", *(f"traits{number}.csv" for number in numbers)]]
     if existing := [path for path in paths if path.exists()]:
         raise InputError(f"{existing[0]} exists. Choose a new folder.")
     Path(given.folder).mkdir(parents=True, exist_ok=True)

@@ -42,13 +42,9 @@ def _run(command: str, given: dict[str, Any]) -> None:
 @click.option("--bound", multiple=True, metavar="NAME=LOW,HIGH", help="Bound a parameter.")
 @click.option("--start", multiple=True, metavar="NAME=VALUE", help="Add a start with these values.")
 @click.option("--starts", type=int, help="Automatic starts.  [default: by model]")
-@click.option(
-    "--optimizer", type=click.Choice(["lbfgsb", "lbfgs", "adam"]), default="lbfgsb", show_default=True
-)
+@click.option("--optimizer", type=click.Choice(["lbfgsb", "lbfgs", "adam"]), default="lbfgsb", show_default=True)
 @options.seed
-@click.option(
-    "--bootstrap", type=click.IntRange(1), metavar="N", help="Add intervals from N simulated datasets."
-)
+@click.option("--bootstrap", type=click.IntRange(1), metavar="N", help="Add intervals from N simulated datasets.")
 @click.option("--all-trees", is_flag=True, help="Fit every tree of a sample.")
 @click.option("--table", type=options.OUTPUT, help="Write the fits of --bootstrap or --all-trees as CSV.")
 @options.many
@@ -62,12 +58,8 @@ def fit(**given: Any) -> None:
 @main.command()
 @options.data
 @options.settings
-@click.option(
-    "--replicates", type=click.IntRange(1), default=99, show_default=True, help="Of the bootstrap test."
-)
-@click.option(
-    "--reverse", is_flag=True, help="Add the models in which the discrete trait drives the continuous one."
-)
+@click.option("--replicates", type=click.IntRange(1), default=99, show_default=True, help="Of the bootstrap test.")
+@click.option("--reverse", is_flag=True, help="Add the models in which the discrete trait drives the continuous one.")
 @options.seed
 @options.many
 @options.as_json
@@ -97,9 +89,7 @@ def simulate(**given: Any) -> None:
 
 @main.command()
 @click.argument("saved", type=options.INPUT, nargs=-1, required=True)
-@click.option(
-    "--function", multiple=True, metavar="FILE.py:FUNCTION", help="A rate function that a fit uses."
-)
+@click.option("--function", multiple=True, metavar="FILE.py:FUNCTION", help="A rate function that a fit uses.")
 @options.reports
 def show(**given: Any) -> None:
     """Print or plot a SAVED fit, or compare several."""

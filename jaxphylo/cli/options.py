@@ -21,9 +21,7 @@ def group(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of text.")
 seed = click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 states = click.option("--states", metavar="A,B,...", help="The discrete states, in order.")
-tree_index = click.option(
-    "--tree-index", type=click.IntRange(0), help="Which tree of a sample to use, from 0."
-)
+tree_index = click.option("--tree-index", type=click.IntRange(0), help="Which tree of a sample to use, from 0.")
 
 data = group(
     click.argument("tree", type=INPUT),
@@ -33,31 +31,21 @@ data = group(
     click.option("--second", metavar="COLUMN", help="A second binary trait, for Pagel's models."),
     click.option("--log", is_flag=True, help="Take natural logs of the continuous trait."),
     states,
-    click.option(
-        "--error", metavar="COLUMN|SE|estimate", help="Standard errors of the continuous trait, as analysed."
-    ),
+    click.option("--error", metavar="COLUMN|SE|estimate", help="Standard errors of the continuous trait, as analysed."),
     click.option(
         "--unmatched",
         type=click.Choice(["error", "prune", "missing"]),
         help="For tips without a row.  [default: error]",
     ),
-    click.option(
-        "--species", metavar="COLUMN", help="The species column.  [default: the one that matches the tree]"
-    ),
+    click.option("--species", metavar="COLUMN", help="The species column.  [default: the one that matches the tree]"),
     click.option("--sheet", help="The sheet of a workbook."),
-    click.option(
-        "--decimal", type=click.Choice([".", ","]), help="The decimal mark, for numbers like 1,234."
-    ),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, for numbers like 1,234."),
     tree_index,
 )
 settings = group(
-    click.option(
-        "--root", metavar="RULE", help="mle, flat, fitzjohn, stationary, or probabilities as A=0.3,B=0.7."
-    ),
+    click.option("--root", metavar="RULE", help="mle, flat, fitzjohn, stationary, or probabilities as A=0.3,B=0.7."),
     click.option("--levs", type=int, help="Bins of the grid.  [default: chosen from the data]"),
-    click.option(
-        "--scheme", type=click.Choice(["corrected", "binned"]), help="binned gives phytools' numbers."
-    ),
+    click.option("--scheme", type=click.Choice(["corrected", "binned"]), help="binned gives phytools' numbers."),
     click.option("--device", type=click.Choice(["cpu", "gpu", "cpu-as-gpu"]), help="[default: JAX's own]"),
 )
 model = group(
@@ -71,9 +59,7 @@ model = group(
     click.option("--degree", metavar="N[,M]", help="Of the polynomials, forward and backward.  [default: 2]"),
     click.option("--rates", type=click.Choice(["ER", "SYM", "ARD"]), help="Which constant rates are equal."),
     click.option("--classes", type=int, help="Hidden rate classes."),
-    click.option(
-        "--dependent", type=click.Choice(["neither", "first", "second", "both"]), help="Of Pagel's traits."
-    ),
+    click.option("--dependent", type=click.Choice(["neither", "first", "second", "both"]), help="Of Pagel's traits."),
     click.option("--limits", type=float, nargs=2, metavar="LOW HIGH", help="Walls of bounded-bm and fpk."),
 )
 many = group(
@@ -81,9 +67,7 @@ many = group(
     click.option("--checkpoint", type=OUTPUT, help="Record each result in this file, and resume from it."),
 )
 reports = group(
-    click.option(
-        "--intervals", is_flag=True, help="Add 95% profile intervals, standard errors and plot bands."
-    ),
+    click.option("--intervals", is_flag=True, help="Add 95% profile intervals, standard errors and plot bands."),
     click.option("--plot", type=OUTPUT, help="Draw the fitted rates (.png, .pdf, .svg)."),
     click.option(
         "--ancestral",

@@ -1,5 +1,6 @@
 """What one cell of a trait table means."""
 
+import math
 import numbers
 import re
 import unicodedata
@@ -21,7 +22,7 @@ def as_number(value: Any) -> float | None:
     if isinstance(value, str):
         text = value.strip().replace("\N{MINUS SIGN}", "-")
         value = float(text) if _NUMBER.fullmatch(text) else None
-    return float(value) if isinstance(value, numbers.Real) and np.isfinite(value) else None
+    return float(value) if isinstance(value, numbers.Real) and math.isfinite(value) else None
 
 
 def tidy(text: Any) -> str:

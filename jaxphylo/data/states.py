@@ -76,9 +76,7 @@ def _checked_states(name: str, states: Iterable[Any], ordered: bool) -> tuple[La
         raise InputError(f"states must be a list of labels in order, not {states!r}.")
     given = states if isinstance(states, Sequence) else list(states)
     if len(given) > most:
-        raise InputError(
-            f"{name} has {len(given):,} states, past the limit of {most:,}. Is it the right column?"
-        )
+        raise InputError(f"{name} has {len(given):,} states, past the limit of {most:,}. Is it the right column?")
     labels = tuple(map(as_label, given))
     if len(set(labels)) < len(labels):
         raise InputError(f"The states of {name} repeat a label: {listing(labels)}.")
@@ -110,11 +108,7 @@ def from_labels(name: str, tips: Sequence[str], values: list[Any], states: Any, 
                 "as distinct with states= (--states)."
             )
         in_order = sorted(counts, key=lambda label: (isinstance(label, str), label))
-        states = (
-            _count_states(name, tips, cells, set(counts))
-            if kind == "ordered" and len(counts) > 1
-            else in_order
-        )
+        states = _count_states(name, tips, cells, set(counts)) if kind == "ordered" and len(counts) > 1 else in_order
     labels = _checked_states(name, states, kind == "ordered")
     if unknown := set(counts) - set(labels):
         raise InputError(
@@ -140,8 +134,6 @@ def from_probabilities(
         if row is not None:
             values = np.array([as_number(cell) for cell in row], dtype=float)
             if not (((values >= 0) & (values <= 1 + 1e-9)).all() and values.any()):
-                raise InputError(
-                    f"The state probabilities of {tip} must lie from 0 to 1, and not all be 0: {row}."
-                )
+                raise InputError(f"The state probabilities of {tip} must lie from 0 to 1, and not all be 0: {row}.")
             target[:], target[positions] = 0, values
     return trait

@@ -7,6 +7,7 @@ from collections import Counter
 
 import dendropy
 import pandas as pd
+from dendropy.datamodel.charstatemodel import StateIdentity
 
 from jaxphylo.data.cells import as_number, is_missing, tidy
 from jaxphylo.data.files import FilePath, decode, is_nexus, read_bytes
@@ -38,13 +39,9 @@ def _delimiter(text: str) -> str:
 
 def _workbook_rows(content: bytes, path: FilePath, sheet: str | None) -> Rows:
     try:
-        sheets = pd.read_excel(
-            io.BytesIO(content), sheet_name=None, header=None, dtype=object, na_filter=False
-        )
+        sheets = pd.read_excel(io.BytesIO(content), sheet_name=None, header=None, dtype=object, na_filter=False)
     except Exception as error:  # the zip, XML and workbook layers each have their own errors
-        raise InputError(
-            f"Cannot read {path} as an .xlsx workbook ({error}). Save it as .xlsx or CSV."
-        ) from None
+        raise InputError(f"Cannot read {path} as an .xlsx workbook ({error}). Save it as .xlsx or CSV.") from None
     tables = {name: table for name, table in sheets.items() if min(table.shape) > 1}
     if sheet is None and len(tables) == 1:
         sheet = next(iter(tables))
@@ -55,20 +52,16 @@ def _workbook_rows(content: bytes, path: FilePath, sheet: str | None) -> Rows:
 
 def _nexus_rows(text: str, path: FilePath) -> Rows:
     with parsing(path, text) as options:
-        matrices = dendropy.DataSet.get(
-            data=text, schema="nexus", exclude_trees=True, **options
-        ).char_matrices
+        matrices = dendropy.DataSet.get(data=text, schema="nexus", exclude_trees=True, **options).char_matrices
     if not matrices:
         raise InputError(f"{path} holds no character matrix.")
 
     def cell(value: object) -> str:
-        if not isinstance(value, dendropy.StateIdentity):
+        if not isinstance(value, StateIdentity):
             return str(value)
         return "" if value.symbol in ("?", "-") else "&".join(sorted(value.fundamental_symbols))
 
-    frames = [
-        pd.DataFrame({taxon.label: list(map(cell, row)) for taxon, row in m.items()}).T for m in matrices
-    ]
+    frames = [pd.DataFrame({taxon.label: list(map(cell, row)) for taxon, row in m.items()}).T for m in matrices]
     table = pd.concat(frames, axis=1).fillna("").reset_index()
     return [
         ["species", *(f"char{number}" for number in range(1, table.shape[1]))],

@@ -57,13 +57,11 @@ def _typed(cells: list[str], comma: bool, decimal: str | None) -> list[Any]:
     if decimal:
         thousands = "," if decimal == "." else "."
         grouped = re.compile(rf"[-+]?\d{{1,3}}([{thousands}]\d{{3}})+([{decimal}]\d*)?")
-        values = [
-            cell.replace(thousands, "") if cell and grouped.fullmatch(cell) else cell for cell in values
-        ]
-    elif comma and any(map(_WITH_COMMA.fullmatch, present)) and any("." in cell for cell in present):
-        # Both marks in one column: 1.234 and 1,234 could each be a thousand.
-        if any(map(_GROUPED.fullmatch, present)):
-            return values
+        values = [cell.replace(thousands, "") if cell and grouped.fullmatch(cell) else cell for cell in values]
+    elif (
+        comma and all(any(mark in cell for cell in present) for mark in ".,") and any(map(_GROUPED.fullmatch, present))
+    ):
+        return values  # with both marks in one column, 1.234 and 1,234 could each be a thousand
     if comma:
         values = [cell.replace(",", ".") if cell and _WITH_COMMA.fullmatch(cell) else cell for cell in values]
     numbers = [as_number(cell) for cell in values]

@@ -37,7 +37,7 @@ class Tree:
             if wrong.all():
                 raise InputError(f"All branch lengths are {fault}. The models need a tree with lengths.")
             if wrong.any():
-                places = listing(map(self.describe, np.flatnonzero(wrong)), 4)
+                places = listing(map(self.describe, np.flatnonzero(wrong).tolist()), 4)
                 raise InputError(f"The branch length is {fault} above {places}. Correct the tree.")
         if not edges.any():
             raise InputError("All branch lengths are zero. The models need a tree with lengths.")
@@ -51,7 +51,8 @@ class Tree:
         name: Callable[[Any], Any],
     ) -> "Tree":
         """Copy any linked tree, without recursion."""
-        visited, stack = [], [(root, -1)]
+        visited: list[tuple[Any, int, bool]] = []
+        stack = [(root, -1)]
         while stack:
             node, above = stack.pop()
             below = children(node)
@@ -155,11 +156,7 @@ class Tree:
         opened = np.bincount(self.tip_span[self.n_tips :, 0], minlength=self.n_tips)
         pieces = []
         for node in np.lexsort((np.arange(self.n_nodes), self.tip_span[:, 1])).tolist():
-            start = (
-                ")"
-                if node >= self.n_tips
-                else "," * (node > 0) + "(" * opened[node] + quoted(self.tips[node])
-            )
+            start = ")" if node >= self.n_tips else "," * (node > 0) + "(" * opened[node] + quoted(self.tips[node])
             pieces.append(f"{start}{comments[node] if comments else ''}:{float(self.length[node])!r}")
         return "".join(pieces) + ";"
 
@@ -183,7 +180,5 @@ def as_tree(tree: Any) -> Tree:
             lambda node: node.taxon.label if node.taxon else node.label,
         )
     if hasattr(tree, "children") and hasattr(tree, "dist"):
-        return Tree.from_nodes(
-            tree, lambda node: node.children, lambda node: node.dist, lambda node: node.name
-        )
+        return Tree.from_nodes(tree, lambda node: node.children, lambda node: node.dist, lambda node: node.name)
     raise InputError(f"Expected a tree from read_tree, DendroPy or ete3, not {type(tree).__name__}.")

@@ -15,9 +15,7 @@ from jaxphylo.errors import InputError, require_count
 _COMMENT_OR_QUOTED = r"\[[^\]]*\]|(?<![^\s(),=\]])'(?:[^']|'')*'"
 # A tip's label where it is in double quotes, or in none.
 _TIP_LABEL = re.compile(rf"""{_COMMENT_OR_QUOTED}|(?<=[(,])\s*(?:"([^"]*)"|([^\s'(),:;\[][^\n(),:;\[]*))""")
-_TREE_COMMAND = re.compile(
-    rf"(?i)(\bu?tree\s(?:{_COMMENT_OR_QUOTED}|[^;=\['])*=)((?:{_COMMENT_OR_QUOTED}|[^;\[])*+)"
-)
+_TREE_COMMAND = re.compile(rf"(?i)(\bu?tree\s(?:{_COMMENT_OR_QUOTED}|[^;=\['])*=)((?:{_COMMENT_OR_QUOTED}|[^;\[])*+)")
 
 
 def _quote_labels(newick: str) -> str:

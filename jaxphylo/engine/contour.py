@@ -63,9 +63,7 @@ class Contour:
     def _split(self, edges: Edges) -> tuple[Array, Array, Array, Array]:
         """The pieces and the time per piece under the contour, then the pieces and ticks under the series."""
         needed = jnp.ceil((self.rate * edges.length + edges.reach) / self.series.edge_jumps)
-        by_series = (
-            (edges.effort > 1) & (needed <= jnp.minimum(100 * edges.effort, _SLOTS**2)) & (edges.length > 0)
-        )
+        by_series = (edges.effort > 1) & (needed <= jnp.minimum(100 * edges.effort, _SLOTS**2)) & (edges.length > 0)
         pieces = trip_count(jnp.where(by_series | (edges.length == 0), 0, edges.effort))
         steps = trip_count(jnp.where(by_series, needed, 0))
         time = jnp.where(by_series, 0.0, edges.length / jnp.maximum(pieces, 1))
@@ -119,13 +117,9 @@ class Contour:
 
         def unrun(index: Array, vectors: Array, state: tuple[Any, Array]) -> tuple[Any, Array]:
             count = jnp.minimum(steps - index * _SLOTS, _SLOTS)
-            return _reversed(
-                count, step, lambda _, v, s: self.series.pull(v, s[0], ticks, s[1]), vectors, *state
-            )
+            return _reversed(count, step, lambda _, v, s: self.series.pull(v, s[0], ticks, s[1]), vectors, *state)
 
-        (cotangents, by_rates), outer = _reversed(
-            pieces, piece, unpiece, vectors, (cotangents, by_rates), outer
-        )
+        (cotangents, by_rates), outer = _reversed(pieces, piece, unpiece, vectors, (cotangents, by_rates), outer)
         runs = (steps + _SLOTS - 1) // _SLOTS
         ((cotangents, by_jumps), inner), outer = _reversed(
             runs, run, unrun, vectors, ((cotangents, by_jumps), inner), outer
@@ -145,12 +139,8 @@ def _reversed(
     scratch: Array,
 ) -> tuple[Any, Array]:
     """Record the input of each of `count` steps, then fold `undo(index, input, state)` from last to first."""
-    inputs = lax.fori_loop(
-        1, count, lambda i, kept: put(kept, i, step(take(kept, i - 1))), put(scratch, 0, vectors)
-    )
-    return lax.fori_loop(
-        1, count + 1, lambda i, s: undo(count - i, take(inputs, count - i), s), state
-    ), inputs
+    inputs = lax.fori_loop(1, count, lambda i, kept: put(kept, i, step(take(kept, i - 1))), put(scratch, 0, vectors))
+    return lax.fori_loop(1, count + 1, lambda i, s: undo(count - i, take(inputs, count - i), s), state), inputs
 
 
 def _bands(left: Array, right: Array, time: Array) -> Generator:

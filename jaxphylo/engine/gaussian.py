@@ -97,7 +97,5 @@ def _summarise(rates: Array, schedule: Schedule, tips: Belief) -> Summary:
 @summarise.defjvp
 def _summarise_jvp(primals: tuple, tangents: tuple) -> tuple[Summary, Summary]:
     # A loop of unknown length has no reverse mode, and with two inputs forward mode is as cheap.
-    slopes, summary = jax.jacfwd(lambda rates: (_summarise(rates, *primals[1:]),) * 2, has_aux=True)(
-        primals[0]
-    )
+    slopes, summary = jax.jacfwd(lambda rates: (_summarise(rates, *primals[1:]),) * 2, has_aux=True)(primals[0])
     return summary, Summary(*(slope @ tangents[0] for slope in slopes))

@@ -60,9 +60,7 @@ class Ladder:
 
     def effort(self) -> Array:
         """The lowest rung that each edge needs."""
-        return jnp.maximum(
-            jnp.floor(jnp.log2(self._longest_piece(self.series.edge_jumps) / self.unit) + 1e-9), 0
-        )
+        return jnp.maximum(jnp.floor(jnp.log2(self._longest_piece(self.series.edge_jumps) / self.unit) + 1e-9), 0)
 
     def _split(self, edges: Edges) -> tuple[Array, Count, Count, Array]:
         """Digits, the range of rungs to apply, and the clock ticks expected in what is left."""
@@ -77,9 +75,7 @@ class Ladder:
 
     def forward(self, vectors: Array, edges: Edges, transpose: bool = False) -> Array:
         digits, lowest, count, ticks = self._split(edges)
-        vectors = lax.fori_loop(
-            lowest, count, lambda rung, v: self._climb(rung, digits, v, transpose), vectors
-        )
+        vectors = lax.fori_loop(lowest, count, lambda rung, v: self._climb(rung, digits, v, transpose), vectors)
         return self.series.apply(vectors, ticks, transpose)
 
     def backward(self, cotangents: Array, edges: Edges) -> Array:

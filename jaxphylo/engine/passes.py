@@ -57,9 +57,7 @@ class Passes:
         return Edges(length, self._window(self.schedule.reach, step), self._window(self.effort, step))
 
     def _product(self, messages: Array, step: Array) -> Array:
-        return self._gather(messages, self.schedule.left, step) * self._gather(
-            messages, self.schedule.right, step
-        )
+        return self._gather(messages, self.schedule.left, step) * self._gather(messages, self.schedule.right, step)
 
     def inside(self, tips: Array) -> Inside:
         """`tips` holds the likelihood of each tip's data in each state: (capacity, states)."""
@@ -103,9 +101,7 @@ class Passes:
             )
 
         cotangents = jnp.zeros_like(inside.messages).at[UNIT].set(seed / PEAK / PEAK)
-        start = Outside(
-            cotangents, jnp.zeros(schedule.rows), self.propagator.empty_tally() if tally else None
-        )
+        start = Outside(cotangents, jnp.zeros(schedule.rows), self.propagator.empty_tally() if tally else None)
         return lax.fori_loop(0, self.steps, run, start)
 
 

@@ -113,9 +113,7 @@ def _chain_gradients(pruner: _Pruner, sweep: Sweep) -> list[Chain]:
     return [
         Chain(
             propagator.gradient(outside.tally),
-            (PEAK * (PEAK * outside.cotangents[tip_rows]) * (tip_rows > 0)[:, None]).reshape(
-                chain.tips.shape
-            ),
+            (PEAK * (PEAK * outside.cotangents[tip_rows]) * (tip_rows > 0)[:, None]).reshape(chain.tips.shape),
         )
         for chain, propagator, outside in zip(pruner.chains, pruner.propagators, sweep.outside, strict=True)
     ]

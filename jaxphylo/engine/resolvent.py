@@ -26,9 +26,7 @@ class Pair:
         return Pair(-self.real, -self.imag)
 
     def __mul__(self, other: "Pair") -> "Pair":
-        return Pair(
-            self.real * other.real - self.imag * other.imag, self.real * other.imag + self.imag * other.real
-        )
+        return Pair(self.real * other.real - self.imag * other.imag, self.real * other.imag + self.imag * other.real)
 
     def inverse(self) -> "Pair":
         scale = 1 / (self.real**2 + self.imag**2)
@@ -95,13 +93,10 @@ def solve(generator: Generator, pivots: Array, time: Array, vectors: Array, tran
     def through(pivot: Array, rates: Array, neighbour: Array, side: Array | None) -> Array:
         block = _unpack(pivot)
         inflow = [
-            Pair(time * rate * x.real, time * rate * x.imag)
-            for rate, x in zip(rates, _unpack(neighbour), strict=True)
+            Pair(time * rate * x.real, time * rate * x.imag) for rate, x in zip(rates, _unpack(neighbour), strict=True)
         ]
         if side is not None:
-            inflow = [
-                Pair(x.real + extra, x.imag) for x, extra in zip(inflow, jnp.tile(side, count), strict=True)
-            ]
+            inflow = [Pair(x.real + extra, x.imag) for x, extra in zip(inflow, jnp.tile(side, count), strict=True)]
         rows = [block[row::phases] if transpose else block[row * phases :][:phases] for row in range(phases)]
         terms = [[entry * x for entry, x in zip(row, inflow, strict=True)] for row in rows]
         return _pack([sum(row[1:], row[0]) for row in terms])

@@ -44,9 +44,7 @@ def _compiler_options() -> dict[str, Any]:
 
 def program(function: Callable[..., R], static_argnums: tuple[int, ...] = ()) -> Callable[..., R]:
     """`jax.jit` in float64 with our compiler options, which JAX allows only outside all other transformations."""
-    compiled = cache(
-        lambda: jax.jit(function, static_argnums=static_argnums, compiler_options=_compiler_options())
-    )
+    compiled = cache(lambda: jax.jit(function, static_argnums=static_argnums, compiler_options=_compiler_options()))
     return in_float64(wraps(function)(lambda *args: compiled()(*args)))
 
 
@@ -58,9 +56,7 @@ def find_device(name: str | None) -> tuple[jax.Device, bool]:
     try:
         return jax.devices(name[:3])[0], name.endswith("gpu")
     except RuntimeError:
-        raise InputError(
-            "JAX finds no GPU. Install the cuda extra on a machine with one, or use the CPU."
-        ) from None
+        raise InputError("JAX finds no GPU. Install the cuda extra on a machine with one, or use the CPU.") from None
 
 
 def is_tracing(values: Any) -> bool:

@@ -9,6 +9,7 @@ only on the size bucket and the batch width, so a similar tree reuses the compil
 import heapq
 import random
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import numpy as np
@@ -126,6 +127,6 @@ def compile_tree(
     steps = len(bounds) - 1
     slots = 8 * int(np.ceil(steps / 8)) if fixed_steps else 2 * capacity
     padded = first + np.pad(np.array(bounds, np.int32), (0, slots - steps), mode="edge")
-    arrays = (left, right, user, sibling, lengths, 0 * lengths, padded, np.int32(steps), np.int32(row[root]))
-    schedule = Schedule(*arrays, capacity=capacity, width=width)  # type: ignore[misc]
+    arrays: Any = (left, right, user, sibling, lengths, 0 * lengths, padded, np.int32(steps), np.int32(row[root]))
+    schedule = Schedule(*arrays, capacity=capacity, width=width)
     return schedule, row[: len(parent)]

@@ -35,7 +35,7 @@ class BandedSeries:
         def add_term(partial: Array, inverse: Array) -> tuple[Array, None]:
             return start + (ticks * inverse) * jumps.times(partial), None
 
-        return lax.scan(add_term, start, 1 / np.arange(self.terms, 0, -1))[0].reshape(vectors.shape)
+        return lax.scan(add_term, start, jnp.asarray(1 / np.arange(self.terms, 0, -1)))[0].reshape(vectors.shape)
 
     def _along_edge(self, jumps: Generator, vectors: Array, ticks: Array, fractions: NDArray) -> Array:
         """Σ (f·x)ᵐ/m! Bᵐ v at each fraction f of the way: (fractions, phases, levels, width)."""
@@ -43,15 +43,15 @@ class BandedSeries:
         def next_term(term: Array, inverse: Array) -> tuple[Array, Array]:
             return (ticks * inverse) * jumps.times(term), term
 
-        terms = lax.scan(next_term, vectors.reshape(*jumps.up.shape, -1), 1 / np.arange(1, self.terms + 2))[1]
+        terms = lax.scan(
+            next_term, vectors.reshape(*jumps.up.shape, -1), jnp.asarray(1 / np.arange(1, self.terms + 2))
+        )[1]
         return jnp.tensordot(np.vander(fractions, self.terms + 1, increasing=True), terms, 1)
 
     def empty_tally(self) -> Generator:
         return jax.tree.map(jnp.zeros_like, self.jumps)
 
-    def pull(
-        self, vectors: Array, cotangents: Array, ticks: Array, tally: Generator
-    ) -> tuple[Array, Generator]:
+    def pull(self, vectors: Array, cotangents: Array, ticks: Array, tally: Generator) -> tuple[Array, Generator]:
         """The derivative is an integral along the edge, which eight Gauss points give to 1e-9."""
         points, weights = np.polynomial.legendre.leggauss(self.gauss_points)
         fractions = (points + 1) / 2

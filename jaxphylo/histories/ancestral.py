@@ -30,9 +30,7 @@ def model_and_theta(source: Any, params: Params | None) -> tuple[Model, NDArray]
 @partial(program, static_argnums=(2,))
 def _posterior(kernel: Kernel, theta: Array, tally: bool) -> tuple[Posterior, Generator]:
     chain = kernel.chain(theta)
-    return posterior(
-        kernel.plan, chain, Partial(type(kernel).root_weights, kernel, chain), tally
-    ), chain.generator
+    return posterior(kernel.plan, chain, Partial(type(kernel).root_weights, kernel, chain), tally), chain.generator
 
 
 @in_float64
@@ -43,9 +41,7 @@ def node_posterior(model: Model, theta: NDArray, tally: bool = False) -> tuple[P
     marginals = np.maximum(found.marginals[rows], 0)
     totals = marginals.sum(1, keepdims=True)
     if not (totals > 0).all():
-        raise InputError(
-            "The data are impossible under these parameters, so there is nothing to reconstruct."
-        )
+        raise InputError("The data are impossible under these parameters, so there is nothing to reconstruct.")
     return found._replace(below=found.below[rows], marginals=marginals / totals), generator
 
 
@@ -58,18 +54,14 @@ def ancestral_states(source: Any, params: Params | None = None, *, level: float 
     """
     model, theta = model_and_theta(source, params)
     tail = (1 - require_level(level)) / 2
-    marginals, tree = node_posterior(model, theta)[0].marginals, model.tree
+    marginals, tree = np.asarray(node_posterior(model, theta)[0].marginals), model.tree
     columns: dict[str, Any] = {"label": tree.labels, "is_tip": np.arange(tree.n_nodes) < tree.n_tips}
     if model.discrete:
         probabilities = model.state_probabilities(theta, marginals)
-        columns |= {
-            f"P({state})": column for state, column in zip(model.states, probabilities.T, strict=True)
-        }
+        columns |= {f"P({state})": column for state, column in zip(model.states, probabilities.T, strict=True)}
     if grid := model.grid:
         mass = marginals.reshape(tree.n_nodes, -1, len(grid.points)).sum(1)
-        values = np.stack(
-            [mass @ grid.points, *(_quantile(mass, grid.edges, share) for share in (tail, 1 - tail))]
-        )
+        values = np.stack([mass @ grid.points, *(_quantile(mass, grid.edges, share) for share in (tail, 1 - tail))])
         if (trait := model.continuous) and not trait.estimate_error:
             exact = np.flatnonzero(~np.isnan(trait.values) & (trait.error == 0))
             values[:, exact] = trait.values[exact]

@@ -49,17 +49,13 @@ class Recorder:
         phase: NDArray,
         value: NDArray | float,
     ) -> None:
-        self._pieces.append(
-            [part.flatten() for part in np.broadcast_arrays(replicate, node, time, phase, value)]
-        )
+        self._pieces.append([part.flatten() for part in np.broadcast_arrays(replicate, node, time, phase, value)])
 
     def histories(self, model: Model, theta: NDArray, count: int) -> list[History]:
         replicate, node, time, phase, value = map(np.concatenate, zip(*self._pieces, strict=True))
         state = model.state_of(theta, phase, value) if model.discrete else np.full(len(node), -1)
         labels = pd.Categorical.from_codes(state, pd.Index(model.states, dtype=object))
-        table = pd.DataFrame(
-            {"node": node, "time": time, "state": labels, "value": value if model.grid else np.nan}
-        )
+        table = pd.DataFrame({"node": node, "time": time, "state": labels, "value": value if model.grid else np.nan})
         order = np.lexsort((node, replicate))
         return [
             History(

@@ -19,9 +19,7 @@ from jaxphylo.models.base import Params
 
 _MOST_STATES, _MOST_STRETCHES = 1600, 5_000_000
 _DIGITS = 24  # binary digits of an edge's length that are used
-_STRETCH = np.dtype(
-    [("map", int), ("node", int), ("end", float), ("first", int), ("last", int), ("changes", bool)]
-)
+_STRETCH = np.dtype([("map", int), ("node", int), ("end", float), ("first", int), ("last", int), ("changes", bool)])
 
 
 def _ladder(rates: NDArray, counted: NDArray, unit: float, rungs: int) -> list[NDArray]:
@@ -53,24 +51,17 @@ def _halve(stretches: NDArray, half: NDArray, time: float, rng: np.random.Genera
 
 
 @in_float64
-def stochastic_maps(
-    source: Any, params: Params | None = None, *, maps: int = 100, seed: int = 0
-) -> list[History]:
+def stochastic_maps(source: Any, params: Params | None = None, *, maps: int = 100, seed: int = 0) -> list[History]:
     """Histories drawn from their distribution given the tips, from a fit or a model and its parameters."""
     model, theta = model_and_theta(source, params)
     maps, rng = require_count("maps", maps), np.random.default_rng(require_count("seed", seed, 0))
     found, generator = node_posterior(model, theta)
     tree, levels, size = model.tree, model.levs or 1, generator.size
     if size > _MOST_STATES:
-        raise InputError(
-            f"Maps are limited to {_MOST_STATES:,} states, and this model has {size:,}. Lower levs."
-        )
+        raise InputError(f"Maps are limited to {_MOST_STATES:,} states, and this model has {size:,}. Lower levs.")
     phase, value = np.arange(size) // levels, np.resize(model.grid.points if model.grid else 0.0, size)
     lengths = tree.length[:-1]
-    unit = (
-        min(lengths[lengths > 0].min(), 1 / max(float(generator.fastest_exit()), 1 / tree.height))
-        / 2**_DIGITS
-    )
+    unit = min(lengths[lengths > 0].min(), 1 / max(float(generator.fastest_exit()), 1 / tree.height)) / 2**_DIGITS
     rungs = int(lengths.max() / unit).bit_length()
     ladder = _ladder(np.asarray(generator.dense()), phase[:, None] != phase, unit, rungs)
 
@@ -101,9 +92,7 @@ def stochastic_maps(
         too_long_to_draw = model.grid is not None and unit * 2**rung > tree.height / 64
         split = (stretches["changes"] | too_long_to_draw) & (rung > 0)
         if split.sum() > _MOST_STRETCHES:
-            raise InputError(
-                "These maps have too many changes to list. Ask for fewer, or use expected_changes."
-            )
+            raise InputError("These maps have too many changes to list. Ask for fewer, or use expected_changes.")
         finished.append(_worth_listing(stretches[~split], unit * 2**rung < tree.height / 256))
         stretches = _halve(stretches[split], ladder[rung - 1], unit * 2 ** (rung - 1), rng)
     done = np.concatenate(finished)

@@ -7,6 +7,7 @@ one for half its length, the discrete one for all of it, and the continuous one 
 from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -89,9 +90,9 @@ class _Walker:
             return
         if self.drifts:
             value += drift[phase % len(drift), self._point(value)] * time
-        value += np.sqrt(
-            (variance[phase] if np.ptp(variance) else variance[0]) * time
-        ) * self.rng.standard_normal(value.shape)
+        value += np.sqrt((variance[phase] if np.ptp(variance) else variance[0]) * time) * self.rng.standard_normal(
+            value.shape
+        )
         if walls:
             width = y[-1] - y[0]
             value[:] = y[-1] - np.abs((value - y[0]) % (2 * width) - width)
@@ -111,9 +112,7 @@ class _Walker:
             phase[due] = choose(self.dynamics.switch[phase[due], :, point[due]], self.rng)
             if self.recorder:
                 self.recorder.add(due[1], nodes[due[0]], end[due[0], 0] - left, phase[due], value[due])
-            clock[due] = (
-                self.rng.standard_exponential(len(left)) - self.leaving[phase[due], point[due]] * left
-            )
+            clock[due] = self.rng.standard_exponential(len(left)) - self.leaving[phase[due], point[due]] * left
             again = clock[due] < 0
             due = due[0][again], due[1][again]
 
@@ -151,7 +150,7 @@ def _root(model: Model, theta: NDArray, state: Any, value: Any) -> tuple[NDArray
     chances, walls = np.asarray(model.rule.probabilities), getattr(model, "walls", None)
     from_data = state is None and not model.rule.averages
     if model.data.columns and (from_data or (value is None and model.grid)):
-        root = node_posterior(model, theta)[0].marginals[-1].reshape(len(chances), -1)
+        root = np.asarray(node_posterior(model, theta)[0].marginals[-1]).reshape(len(chances), -1)
         chances = root.sum(1) if from_data else chances
         value = root.sum(0) @ model.grid.points if value is None and model.grid else value
     value = float(np.mean(walls or 0) if value is None else value)
@@ -162,7 +161,7 @@ def _root(model: Model, theta: NDArray, state: Any, value: Any) -> tuple[NDArray
         chances = 1.0 * (np.arange(len(chances)) % len(model.states) == model.discrete.position(state))
     elif model.rule.kind == "stationary":
         point = 0 if dynamics.y is None else np.abs(dynamics.y - value).argmin()
-        chances = np.asarray(equilibrium(dynamics.switch[:, :, point, None]))[:, 0]
+        chances = np.asarray(equilibrium(jnp.asarray(dynamics.switch[:, :, point, None])))[:, 0]
     return chances, value, dynamics
 
 

@@ -43,9 +43,7 @@ class Runner:
                 )
             )
             futures = {
-                executor.submit(_attempt, task, job): index
-                for index, job in enumerate(jobs)
-                if index not in done
+                executor.submit(_attempt, task, job): index for index, job in enumerate(jobs) if index not in done
             }
             stack.callback(lambda: [future.cancel() for future in futures])
             for future in as_completed(futures):
@@ -64,9 +62,7 @@ class Runner:
         elif hasattr(self.executor, "get_executor"):
             yield self.executor.get_executor(pure=False)
         elif type(getattr(self.executor, "_mp_context", None)).__name__ == "ForkContext":
-            raise InputError(
-                'JAX hangs in forked processes. Pass mp_context=multiprocessing.get_context("spawn").'
-            )
+            raise InputError('JAX hangs in forked processes. Pass mp_context=multiprocessing.get_context("spawn").')
         else:
             yield self.executor
 
@@ -79,9 +75,7 @@ def _attempt(task: Callable[[Any], Record], job: Any) -> Record:
 
 
 @contextmanager
-def _journal(
-    path: FilePath | None, inputs: Any
-) -> Iterator[tuple[dict[int, Record], Callable[[Record], None]]]:
+def _journal(path: FilePath | None, inputs: Any) -> Iterator[tuple[dict[int, Record], Callable[[Record], None]]]:
     """The finished jobs, and a function that appends one. The file is a header line, then a line per job."""
     if path is None:
         yield {}, lambda record: None
@@ -98,16 +92,12 @@ def _journal(
             write_text(target, header)
         journal = stack.enter_context(target.open("rb+"))
         if journal.readline() != header.encode():
-            raise InputError(
-                f"{path} was written for other inputs or settings. Choose another file to start afresh."
-            )
+            raise InputError(f"{path} was written for other inputs or settings. Choose another file to start afresh.")
         lines = [line for line in journal if line.endswith(b"\n")]  # a kill can cut the last line short
         try:
             done = {entry["job"]: entry["result"] for entry in map(json.loads, lines)}
         except (ValueError, KeyError):
-            raise InputError(
-                f"{path} is damaged. Delete its unreadable line, and that job will run again."
-            ) from None
+            raise InputError(f"{path} is damaged. Delete its unreadable line, and that job will run again.") from None
         journal.truncate(journal.seek(len(header) + sum(map(len, lines))))
 
         def write(record: Record) -> None:

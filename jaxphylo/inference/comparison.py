@@ -18,7 +18,8 @@ def _same(one: Any, other: Any) -> bool:
 def _clades(model: Model) -> list[tuple[int, float]]:
     """The length of the edge above each set of tips, in a form that rotating or resolving nodes keeps."""
     tree = model.tree
-    marks, lengths = [hash(tip) for tip in tree.tips] + [0] * (tree.n_nodes - tree.n_tips), {}
+    marks = [hash(tip) for tip in tree.tips] + [0] * (tree.n_nodes - tree.n_tips)
+    lengths: dict[int, float] = {}
     for node, above in enumerate(tree.parent[:-1].tolist()):
         marks[above] += marks[node]
         lengths[marks[node]] = lengths.get(marks[node], 0.0) + tree.length[node]
@@ -35,9 +36,7 @@ def _data(model: Model) -> tuple[Any, Any]:
 def _obstacle(one: Model, other: Model) -> str | None:
     if sorted(one.tree.tips) != sorted(other.tree.tips):
         return "their trees have different tips"
-    (clades, lengths), (other_clades, other_lengths) = (
-        zip(*_clades(model), strict=True) for model in (one, other)
-    )
+    (clades, lengths), (other_clades, other_lengths) = (zip(*_clades(model), strict=True) for model in (one, other))
     if clades != other_clades or not _same(lengths, other_lengths):
         return "their trees differ in shape or branch lengths"
     for kind, mine, theirs in zip(("discrete", "continuous"), _data(one), _data(other), strict=True):
@@ -50,14 +49,9 @@ def _obstacle(one: Model, other: Model) -> str | None:
     if one.rule.kind != other.rule.kind:
         return f"their root rules differ ({one.rule.kind} and {other.rule.kind}); give both the same root"
     grids = [
-        model.grid.edges if model.grid and model.arguments.get("scheme") == "binned" else []
-        for model in (one, other)
+        model.grid.edges if model.grid and model.arguments.get("scheme") == "binned" else [] for model in (one, other)
     ]
-    return (
-        None
-        if _same(*grids)
-        else "a binned likelihood depends on its grid, and their schemes or grids differ"
-    )
+    return None if _same(*grids) else "a binned likelihood depends on its grid, and their schemes or grids differ"
 
 
 def require_comparable(fits: list[Fit]) -> None:
@@ -77,6 +71,4 @@ def compare(*fits: Fit, **named: Fit) -> pd.DataFrame:
     table = pd.DataFrame(rows, pd.Index(names, name="model"), ["loglik", "n_params", "aic", "aicc"])
     table["delta_aic"] = table["aic"] - table["aic"].min()
     support = np.exp(-table["delta_aic"] / 2)
-    return table.assign(
-        weight=support / support.sum(), converged=[fit.converged for fit in every]
-    ).sort_values("aic")
+    return table.assign(weight=support / support.sum(), converged=[fit.converged for fit in every]).sort_values("aic")

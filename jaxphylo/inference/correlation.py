@@ -63,9 +63,7 @@ class CorrelationTest:
             )
         else:
             tests = (
-                "both tests reject"
-                if len(rejecting) == 2
-                else f"the {rejecting[0]} test (but not the other) rejects"
+                "both tests reject" if len(rejecting) == 2 else f"the {rejecting[0]} test (but not the other) rejects"
             )
             text = (
                 f"The rates of change in {x} are associated with {y}: {tests} constant rates at the 5% level, and "
@@ -78,9 +76,7 @@ class CorrelationTest:
         return text
 
     def __repr__(self) -> str:
-        notes = [
-            textwrap.fill(f"- {note}", 100, subsequent_indent="  ") for note in self.fits["sigmoid"].notes
-        ]
+        notes = [textwrap.fill(f"- {note}", 100, subsequent_indent="  ") for note in self.fits["sigmoid"].notes]
         return "\n".join([
             self.table.to_string(float_format="{:.3f}".format),
             "",
@@ -138,10 +134,7 @@ class PagelTest:
     @property
     def table(self) -> pd.DataFrame:
         """The comparison, with each model's chi-square p-value against independence."""
-        tests = {
-            name: chi_square_test(self.fits["neither"], self.fits[name]).p_value
-            for name in list(self.fits)[1:]
-        }
+        tests = {name: chi_square_test(self.fits["neither"], self.fits[name]).p_value for name in list(self.fits)[1:]}
         return compare(**self.fits).assign(p_value=pd.Series(tests)).rename_axis("dependent")
 
     @property
@@ -150,7 +143,9 @@ class PagelTest:
 
     def __repr__(self) -> str:
         test = chi_square_test(self.fits["neither"], self.fits["both"])
-        return f"{self.table.to_string(float_format='{:.3f}'.format, na_rep='')}\n\nDependent against independent: {test}"
+        return (
+            f"{self.table.to_string(float_format='{:.3f}'.format, na_rep='')}\n\nDependent against independent: {test}"
+        )
 
 
 def pagel_test(
@@ -158,7 +153,6 @@ def pagel_test(
 ) -> PagelTest:
     """Pagel's (1994) test of two binary traits, with both one-way models. `options` are those of `Pagel`."""
     models: dict[str, Model] = {
-        kind: Pagel(tree, first, second, dependent=kind, **options)
-        for kind in ("neither", "first", "second", "both")
+        kind: Pagel(tree, first, second, dependent=kind, **options) for kind in ("neither", "first", "second", "both")
     }
     return PagelTest(_fit_all(models, seed, progress))

@@ -31,10 +31,7 @@ def diagnose(
                 heights[side] = -objective(moved)[0]
                 if heights[side] > loglik - _NO_LOSS and (item.kind == "rate" or side == "upper"):
                     z, loglik, at_bounds[item.name] = moved, heights[side], side
-        if (
-            heights.get("upper", -np.inf) > loglik - _WITHIN_INTERVAL
-            and item.name not in space.constraints.bounds
-        ):
+        if heights.get("upper", -np.inf) > loglik - _WITHIN_INTERVAL and item.name not in space.constraints.bounds:
             open_above.append(item.name)
     rates = np.array([item.kind == "rate" and item.name != "error" for item in space.coordinates], bool)
     large = rates & (z > 1) & (space.upper - z > 5)
@@ -46,15 +43,11 @@ def diagnose(
 
     shape_notes, shapeless = _shape_notes(model, space, peak.theta, open_above)
     notes = [*model.data.notes, *shape_notes]
-    if unbounded := [
-        name for name, is_rate in zip(space.free, rates, strict=True) if is_rate and name in open_above
-    ]:
+    if unbounded := [name for name, is_rate in zip(space.free, rates, strict=True) if is_rate and name in open_above]:
         notes.append(
             f"No upper limit for {', '.join(unbounded)}: an arbitrarily fast rate explains the data about as well."
         )
-    if model.discrete and (changes := parsimony_changes(model.tree, model.discrete)) < max(
-        _FEW_CHANGES, rates.sum()
-    ):
+    if model.discrete and (changes := parsimony_changes(model.tree, model.discrete)) < max(_FEW_CHANGES, rates.sum()):
         notes.append(
             f"The data need only {changes} changes of {model.discrete.name}: too few changes to say much about rates."
         )
@@ -67,9 +60,7 @@ def diagnose(
 
 def _with_exact_zeros(model: Model, space: Space, peak: Peak, at_bounds: dict[str, str]) -> Peak:
     """The search stops just short of a zero rate, where the likelihood may vanish. Go on if it does not."""
-    zeros = [
-        item.name for item in space.coordinates if item.kind == "rate" and at_bounds.get(item.name) == "lower"
-    ]
+    zeros = [item.name for item in space.coordinates if item.kind == "rate" and at_bounds.get(item.name) == "lower"]
     zeros = [name for name in zeros if name not in space.constraints.bounds]
     if not zeros:
         return peak
@@ -78,9 +69,7 @@ def _with_exact_zeros(model: Model, space: Space, peak: Peak, at_bounds: dict[st
     return peak._replace(loglik=loglik, theta=theta) if loglik > peak.loglik - _NO_LOSS else peak
 
 
-def _shape_notes(
-    model: Model, space: Space, theta: NDArray, open_above: list[str]
-) -> tuple[list[str], list[str]]:
+def _shape_notes(model: Model, space: Space, theta: NDArray, open_above: list[str]) -> tuple[list[str], list[str]]:
     """Notes on sigmoids and steps, and their parameters at which the likelihood has no usable curvature."""
     notes: list[str] = []
     shapeless: list[str] = []

@@ -49,9 +49,7 @@ def fit(
     for point in given:
         model.check(point, complete=False)
     seed = require_count("seed", seed, 0)
-    with tqdm(
-        desc="Fitting", unit=" starts", delay=2, leave=False, disable=None if progress else True
-    ) as bar:
+    with tqdm(desc="Fitting", unit=" starts", delay=2, leave=False, disable=None if progress else True) as bar:
         search = Search(model, constraints, climber(optimizer), lambda done: bar.update(done - bar.n))
         count = (
             default_starts(model, search.space)
@@ -79,11 +77,7 @@ def fit(
         while check_grid and (finer := model.finer()):
             # The error falls fourfold with each halving of the bins, so the change is three quarters of it.
             grid_error = 4 / 3 * abs(float(kernels.value(finer.kernel, best.theta)) - best.loglik)
-            if (
-                grid_error <= model.tolerance
-                or _levs_given(search.model)
-                or (finer.levs or 0) > _MOST_REFINED_LEVS
-            ):
+            if grid_error <= model.tolerance or _levs_given(search.model) or (finer.levs or 0) > _MOST_REFINED_LEVS:
                 break
             bar.set_description(f"Refining the grid to {finer.levs} bins")
             model = finer
@@ -123,7 +117,5 @@ def _settle(search: Search, model: Model, peak: Peak) -> tuple[Peak, bool]:
     for _ in range(4):
         if objective.is_minimum(search.space.z(peak.theta)):
             return peak, True
-        peak = max(
-            peak, search.polish(model.kernel, [peak.theta], effort=THOROUGH)[0], key=lambda item: item.loglik
-        )
+        peak = max(peak, search.polish(model.kernel, [peak.theta], effort=THOROUGH)[0], key=lambda item: item.loglik)
     return peak, objective.is_minimum(search.space.z(peak.theta))

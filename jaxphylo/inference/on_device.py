@@ -24,9 +24,7 @@ def _named(name: str) -> Any:
     require_choice("optimizer", name, ["lbfgsb", "lbfgs", "adam"])
     if name == "adam":
         return optax.adam(optax.exponential_decay(0.15, 400, 0.3, end_value=1e-3), b2=0.95)
-    return optax.lbfgs(
-        linesearch=optax.scale_by_backtracking_linesearch(20, decrease_factor=0.4, increase_factor=3.0)
-    )
+    return optax.lbfgs(linesearch=optax.scale_by_backtracking_linesearch(20, decrease_factor=0.4, increase_factor=3.0))
 
 
 class OptaxClimber:
@@ -44,16 +42,13 @@ class OptaxClimber:
         values, points, steps = _climb(
             self.optimizer, objective.kernel, space.chart, (space.lower, space.upper), batch, limits
         )
-        return [
-            Peak(-float(values[i]), space.theta(np.asarray(points[i])), int(steps))
-            for i in range(len(starts))
-        ]
+        return [Peak(-float(values[i]), space.theta(np.asarray(points[i])), int(steps)) for i in range(len(starts))]
 
 
 @partial(program, static_argnums=(0,))
 def _climb(
     optimizer: Any, kernel: Kernel, chart: Chart, bounds: tuple[Array, Array], starts: Array, limits: tuple
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array, Any]:
     most_steps, patience, gain = limits
     optimizer = optax.with_extra_args_support(optimizer)
 
@@ -79,7 +74,5 @@ def _climb(
 
     worst = jnp.full(len(starts), jnp.inf)
     start = (0, 0, worst, (starts, jax.vmap(optimizer.init)(starts), worst, starts))
-    steps, _, _, climbers = lax.while_loop(
-        lambda loop: (loop[0] < most_steps) & (loop[1] < patience), step, start
-    )
+    steps, _, _, climbers = lax.while_loop(lambda loop: (loop[0] < most_steps) & (loop[1] < patience), step, start)
     return climbers[2], jnp.clip(climbers[3], *bounds), steps

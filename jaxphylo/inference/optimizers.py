@@ -4,12 +4,14 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from threading import Lock
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import scipy.optimize
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 from jaxphylo.engine.runtime import in_float64
 from jaxphylo.inference.space import Space
@@ -31,11 +33,35 @@ class Effort(NamedTuple):
 ROUGH, THOROUGH = Effort(60, 5e-3), Effort(400, 2e-6)
 
 
+class _SerialBlas:
+    """While any climb runs, keep BLAS to one thread: waking its pool for L-BFGS-B's tiny matrices
+    takes longer than a likelihood. The setting is per process, so the last climb to end restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._libraries = Lock(), 0, ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit = self._libraries.limit(limits=1, user_api="blas")
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.restore_original_limits()
+
+
+_SERIAL_BLAS = _SerialBlas()
+
+
 def in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """Compiled code releases the interpreter's lock, so threads use all cores and share one compilation."""
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
     try:
-        return list(pool.map(in_float64(function), items))
+        with _SERIAL_BLAS:
+            return list(pool.map(in_float64(function), items))
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -102,7 +128,7 @@ def lbfgsb(objective: Objective, start: NDArray, effort: Effort) -> Peak:
         evaluate(start)
     else:
         # Within bounds, L-BFGS-B's first step is the whole gradient. Shrinking the coordinates keeps it local.
-        stretch = np.sqrt(max(1.0, np.linalg.norm(evaluate(start)[1])))
+        stretch = np.sqrt(max(1.0, float(np.linalg.norm(evaluate(start)[1]))))
 
         def stretched(point: NDArray) -> tuple[float, NDArray]:
             value, gradient = evaluate(space.clip(point / stretch))

@@ -47,10 +47,10 @@ class ManyFits:
     def __repr__(self) -> str:
         unconverged = (self.table["converged"] == False).sum()  # noqa: E712
         first = f" First failure: {self.failures.iloc[0]}" if len(self.failures) else ""
-        counts = f"{len(self.table)} fits, of which {len(self.failures)} failed and {unconverged} did not converge.{first}"
-        return (
-            f"{counts}\nMedians and central 95%:\n{self.intervals().to_string(float_format='{:.5g}'.format)}"
+        counts = (
+            f"{len(self.table)} fits, of which {len(self.failures)} failed and {unconverged} did not converge.{first}"
         )
+        return f"{counts}\nMedians and central 95%:\n{self.intervals().to_string(float_format='{:.5g}'.format)}"
 
 
 def _many(records: list[Record], model: Model, index: str) -> ManyFits:
@@ -72,17 +72,13 @@ def job_seed(seed: int, job: int) -> int:
     return int(np.random.SeedSequence([require_count("seed", seed, 0), job]).generate_state(1)[0])
 
 
-def replicate_data(
-    model: Model, params: dict[str, float], seed: int, keep_continuous: bool = False
-) -> dict[str, Any]:
+def replicate_data(model: Model, params: dict[str, float], seed: int, keep_continuous: bool = False) -> dict[str, Any]:
     """Simulated data with the same gaps as the real ones, as a model's data arguments."""
     data = model.inputs()
     for role, (values,) in simulate(model, params, seed=seed).tips.items():
         real = data[role]
         if isinstance(real, pd.DataFrame):
-            simulated = pd.DataFrame(
-                1.0 * (values[:, None] == real.columns.to_numpy()), real.index, real.columns
-            )
+            simulated = pd.DataFrame(1.0 * (values[:, None] == real.columns.to_numpy()), real.index, real.columns)
             data[role] = simulated.where(real.max(axis=1) > real.min(axis=1), real, axis=0)
         elif not keep_continuous:
             data[role] = real.where(real.isna(), values)
@@ -96,9 +92,7 @@ def with_data(model: Model, data: dict[str, Any]) -> Model:
     return model.replace(**changes)
 
 
-def _refit(
-    model: Model, params: dict[str, float], constraints: Constraints, starts: int, seed: int
-) -> Record:
+def _refit(model: Model, params: dict[str, float], constraints: Constraints, starts: int, seed: int) -> Record:
     replicate = with_data(model, replicate_data(model, params, seed))
     return _record(
         fit_model(
@@ -126,9 +120,7 @@ def bootstrap(
     """The parametric bootstrap: simulate from the fit, and refit from its estimates and `starts` other points."""
     seeds = [job_seed(seed, job) for job in range(require_count("replicates", replicates))]
     task = partial(_refit, fit.model, fit.params, fit.constraints, require_count("starts", starts, 0))
-    records = Runner(executor, checkpoint, progress).run(
-        task, seeds, ["bootstrap", _identity(fit), seed, starts]
-    )
+    records = Runner(executor, checkpoint, progress).run(task, seeds, ["bootstrap", _identity(fit), seed, starts])
     return _many(records, fit.model, "replicate")
 
 
@@ -164,9 +156,7 @@ class BootstrapTest:
 
     @property
     def p_value(self) -> float:
-        return float(
-            (1 + (self.null_statistics >= self.statistic - 1e-6).sum()) / (1 + len(self.null_statistics))
-        )
+        return float((1 + (self.null_statistics >= self.statistic - 1e-6).sum()) / (1 + len(self.null_statistics)))
 
     @property
     def monte_carlo_error(self) -> float:
@@ -201,8 +191,7 @@ def _null_ratio(pair: Pair, params: dict[str, float], starts: int, seed: int) ->
         null,
         params,
         seed,
-        keep_continuous=all(model.continuous_ignores_discrete for model, _ in pair)
-        and null.switching.constant,
+        keep_continuous=all(model.continuous_ignores_discrete for model, _ in pair) and null.switching.constant,
     )
     return {"statistic": likelihood_ratio(pair, data, starts, seed)}
 
@@ -226,8 +215,6 @@ def bootstrap_test(
     pair = [(fit.model, fit.constraints) for fit in (null, alternative)]
     statistic = likelihood_ratio(pair, null.model.inputs(), require_count("starts", starts), seed)
     inputs = ["test", _identity(null), _identity(alternative), seed, starts]
-    records = Runner(executor, checkpoint, progress).run(
-        partial(_null_ratio, pair, null.params, starts), seeds, inputs
-    )
+    records = Runner(executor, checkpoint, progress).run(partial(_null_ratio, pair, null.params, starts), seeds, inputs)
     statistics = np.array([record["statistic"] for record in records if "error" not in record])
     return BootstrapTest(statistic, statistics, [record["error"] for record in records if "error" in record])

@@ -93,9 +93,7 @@ class Search:
             return self.model.kernel, self.space
         return kernel, Space(self.model, constraints.within(Restriction(held)))
 
-    def _explore(
-        self, kernel: Kernel, space: Space, starts: int, seed: int
-    ) -> tuple[list[Peak], list[NDArray]]:
+    def _explore(self, kernel: Kernel, space: Space, starts: int, seed: int) -> tuple[list[Peak], list[NDArray]]:
         """A rough peak per start, and the best point of each simpler model inside this one."""
         rng, constraints = np.random.default_rng(seed), space.constraints
 
@@ -133,7 +131,8 @@ class Search:
         return self.polish(kernel, [best.theta], space, _REFINE)[0].loglik
 
     def run(self, starts: int, given: list[Mapping[str, float]], seed: int) -> Found:
-        peaks, simple, leading = [], [self.space.theta(self.space.middle())], []
+        peaks: list[Peak] = []
+        simple, leading = [self.space.theta(self.space.middle())], []
         if starts:
             kernel, space = self.survey()
             peaks, simple = self._explore(kernel, space, starts, seed)
@@ -149,9 +148,7 @@ class Search:
             self.model.kernel,
             own + [peak.theta for peak in _distinct(candidates, 2 if self.model.grid else 4, 1.5)],
         )
-        if missed := [
-            peak.theta for peak in scored(simple[1:]) if peak.loglik > max(map(_height, finals)) - 0.5
-        ]:
+        if missed := [peak.theta for peak in scored(simple[1:]) if peak.loglik > max(map(_height, finals)) - 0.5]:
             finals += self.polish(self.model.kernel, missed)
         best, *others = _distinct(finals + candidates, 6, 4.0)
         top = max(map(_height, peaks), default=np.inf)

@@ -26,9 +26,7 @@ class Constraints:
         model.check(dict.fromkeys([*tied, *tied.values(), *bounds], 1.0), complete=False)
         for name in tied:
             if name in fixed or name in bounds or name in tied.values():
-                raise InputError(
-                    f"{name} is tied to {tied[name]}, so fix, bound or tie to {tied[name]} instead."
-                )
+                raise InputError(f"{name} is tied to {tied[name]}, so fix, bound or tie to {tied[name]} instead.")
         for parameter in model.parameters:
             if (name := parameter.name) in bounds:
                 bounds[name] = low, high = _checked_bounds(parameter, bounds[name])
@@ -59,9 +57,7 @@ class Constraints:
 
 def _checked_bounds(parameter: Parameter, given: Any) -> tuple[float, float]:
     """None or infinity leaves that side at its default."""
-    fault = InputError(
-        f"The bounds of {parameter.name} must be a rising pair, {parameter.domain}, not {given!r}."
-    )
+    fault = InputError(f"The bounds of {parameter.name} must be a rising pair, {parameter.domain}, not {given!r}.")
     try:
         low, high = (
             default if bound is None or np.isinf(bound) else float(bound)
@@ -120,9 +116,7 @@ class Space:
             ranked = scipy.linalg.qr(rows[:, np.isin(block, loose)].T, pivoting=True)[2]
             for name, row in zip(loose, sorted(ranked[: len(loose)]), strict=True):
                 free[name] = replace(basis.coordinates[row], name=name)
-                self._readout[self.free.index(name), [self.names.index(member) for member in block]] = rows[
-                    row
-                ]
+                self._readout[self.free.index(name), [self.names.index(member) for member in block]] = rows[row]
         self.coordinates = list(free.values())
         matrix = copies @ np.linalg.inv(self._readout @ copies)
         self.chart = Chart(
@@ -134,30 +128,22 @@ class Space:
             np.array([item.transform == "sinh" for item in self.coordinates], bool),
         )
         self.theta = self.chart.theta
-        self.lower, self.upper = (
-            self._to_z([item.bounds[side] for item in free.values()]) for side in (0, 1)
-        )
-        self._plausible = [
-            self.clip(self._to_z([item.plausible[side] for item in free.values()])) for side in (0, 1)
-        ]
+        self.lower, self.upper = (self._to_z([item.bounds[side] for item in free.values()]) for side in (0, 1))
+        self._plausible = [self.clip(self._to_z([item.plausible[side] for item in free.values()])) for side in (0, 1)]
 
     def __len__(self) -> int:
         return len(self.free)
 
     def _to_z(self, values: Any) -> NDArray:
         u = (np.asarray(values, dtype=float) - self.chart.centre) / self.chart.scale
-        return np.where(
-            self.chart.log, np.log(np.maximum(u, 1e-300)), np.where(self.chart.sinh, np.arcsinh(u), u)
-        )
+        return np.where(self.chart.log, np.log(np.maximum(u, 1e-300)), np.where(self.chart.sinh, np.arcsinh(u), u))
 
     def clip(self, z: NDArray) -> NDArray:
         return np.clip(z, self.lower, self.upper)
 
     def jacobian(self, z: NDArray) -> NDArray:
         curved = np.where(self.chart.log | self.chart.sinh, z, 0.0)
-        return self.chart.matrix * (
-            self.chart.scale * np.where(self.chart.log, np.exp(curved), np.cosh(curved))
-        )
+        return self.chart.matrix * (self.chart.scale * np.where(self.chart.log, np.exp(curved), np.cosh(curved)))
 
     def z(self, theta: NDArray) -> NDArray:
         """The nearest coordinates within the bounds."""
@@ -172,7 +158,5 @@ class Space:
     def completed(self, params: Mapping[str, float], otherwise: NDArray) -> NDArray:
         """Coordinates for some parameter values, with the rest taken from the vector `otherwise`."""
         return self.z(
-            np.array(
-                [params.get(name, value) for name, value in zip(self.names, otherwise, strict=True)], float
-            )
+            np.array([params.get(name, value) for name, value in zip(self.names, otherwise, strict=True)], float)
         )

@@ -21,8 +21,7 @@ from jaxphylo.models.rates import Polynomial, Spline
 
 FORMAT, VERSION = "jaxphylo fit", 1
 _MODELS = {
-    kind.__name__: kind
-    for kind in (Mk, OrderedMk, Pagel, ContinuousMk, BoundedBM, FPK, MultiBM, MultiOU, Threshold)
+    kind.__name__: kind for kind in (Mk, OrderedMk, Pagel, ContinuousMk, BoundedBM, FPK, MultiBM, MultiOU, Threshold)
 }
 _RESULTS = [item.name for item in fields(Fit) if item.init and item.name not in ("model", "constraints")]
 
@@ -55,14 +54,10 @@ def _decode(value: Any, functions: Mapping[str, Callable]) -> Any:
         return value
     ((kind, content),) = value.items()
     if kind == "function" and content not in functions:
-        raise InputError(
-            f"This fit uses your own rate function. Pass it: load_fit(path, functions=[{content}])."
-        )
+        raise InputError(f"This fit uses your own rate function. Pass it: load_fit(path, functions=[{content}]).")
     readers: dict[str, Callable] = {
         "tree": lambda parts: Tree(np.array(parts[0]), np.array(parts[1], float), tuple(parts[2])),
-        "table": lambda parts: pd.DataFrame(
-            parts[0], parts[1], pd.Index(parts[2], dtype=object, name=parts[3])
-        ),
+        "table": lambda parts: pd.DataFrame(parts[0], parts[1], pd.Index(parts[2], dtype=object, name=parts[3])),
         "column": lambda parts: pd.Series(parts[0], parts[1], name=parts[2]),
         "polynomial": lambda settings: Polynomial(**settings),
         "spline": lambda settings: Spline(**settings),
@@ -112,6 +107,4 @@ def load_fit(path: FilePath, *, functions: Iterable[Callable] = (), device: str 
     except InputError:
         raise
     except (ValueError, LookupError, TypeError) as error:
-        raise InputError(
-            f"{path} is not a whole fit saved by jaxphylo ({type(error).__name__}: {error})."
-        ) from None
+        raise InputError(f"{path} is not a whole fit saved by jaxphylo ({type(error).__name__}: {error}).") from None

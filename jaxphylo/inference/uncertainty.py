@@ -31,18 +31,14 @@ def _drop(level: float) -> float:
 @program
 def _hessian(kernel: Kernel, theta: Array) -> Array:
     # One column at a time needs no more memory than two gradients.
-    return jax.lax.map(
-        lambda axis: jax.jvp(jax.grad(kernel.loglik), (theta,), (axis,))[1], np.eye(len(theta))
-    )
+    return jax.lax.map(lambda axis: jax.jvp(jax.grad(kernel.loglik), (theta,), (axis,))[1], np.eye(len(theta)))
 
 
 @in_float64
 def standard_errors(fit: Fit) -> pd.Series:
     space = fit.space
     errors = np.full(len(fit.params), np.nan)
-    regular = np.array(
-        [name not in fit.at_bounds and name not in fit.unidentified for name in space.free], bool
-    )
+    regular = np.array([name not in fit.at_bounds and name not in fit.unidentified for name in space.free], bool)
     if regular.any():
         if "hessian" not in fit.cache:
             fit.cache["hessian"] = np.asarray(_hessian(fit.model.kernel, fit.theta))
@@ -77,12 +73,8 @@ class _Profile:
     def _at(self, z: float, starts: list[NDArray]) -> tuple[float, NDArray]:
         """The root of the drop, as a share of the allowed one's (nearly linear in z), and the best point."""
         fit = self.fit
-        space = Space(
-            fit.model, replace(fit.constraints, fixed=fit.constraints.fixed | {self.name: self._value(z)})
-        )
-        peak: Peak = max(
-            self.search.polish(fit.model.kernel, starts, space, _PROFILE), key=lambda item: item.loglik
-        )
+        space = Space(fit.model, replace(fit.constraints, fixed=fit.constraints.fixed | {self.name: self._value(z)}))
+        peak: Peak = max(self.search.polish(fit.model.kernel, starts, space, _PROFILE), key=lambda item: item.loglik)
         return float(np.sqrt(np.clip((fit.loglik - peak.loglik) / self.drop, 0, 25))), peak.theta
 
     def end(self, sign: int) -> float:
@@ -131,9 +123,7 @@ def intervals(fit: Fit, names: Any, level: float) -> pd.DataFrame:
     names = free if names is None else [names] if isinstance(names, str) else list(names)
     if wrong := [name for name in names if name not in free]:
         raise InputError(f"{listing(wrong)} is not among the free parameters: {listing(free, 20)}.")
-    needed = [
-        (name, sign, level) for name in names for sign in (-1, 1) if (name, sign, level) not in fit.cache
-    ]
+    needed = [(name, sign, level) for name in names for sign in (-1, 1) if (name, sign, level) not in fit.cache]
     ends = in_threads(lambda key: _Profile(fit, key[0], drop).end(key[1]), needed)
     fit.cache.update(zip(needed, ends, strict=True))
     rows = [(fit.params[name], fit.cache[name, -1, level], fit.cache[name, 1, level]) for name in names]
@@ -151,15 +141,13 @@ def plausible_parameters(fit: Fit, level: float) -> NDArray:
     model, drop = fit.model, _drop(level)
     search = Search(model, fit.constraints, climb_with_scipy)
     kernel, space = search.survey()
-    peaks = search.polish(
-        kernel, [fit.theta, *(np.array(theta) for _, theta in fit.other_peaks)], space, _PROFILE
-    )
+    peaks = search.polish(kernel, [fit.theta, *(np.array(theta) for _, theta in fit.other_peaks)], space, _PROFILE)
     floor = peaks[0].loglik - drop
     objective = Objective(softened(kernel, 1e-3) if search.has_corners else kernel, space)
     origins = [space.z(peak.theta) for peak in peaks if peak.loglik > floor]
     points = model.rate_points()
     points = points[np.unique(np.linspace(0, len(points) - 1, 11).round().astype(int))]
-    context = model.context._replace(softness=np.float64(0.01))
+    context = model.context._replace(softness=model.context.softness + 0.01)
     nudges = 1e-6 * np.eye(len(space) + 1, len(space), -1)
 
     def push(task: tuple[int, int, int]) -> NDArray:

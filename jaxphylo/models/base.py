@@ -72,9 +72,7 @@ class Model:
 
     def __init__(self, arguments: dict[str, Any], *roles: str) -> None:
         """`arguments` are the constructor's locals, and `roles` name those that hold trait data."""
-        self.arguments = {
-            name: value for name, value in arguments.items() if name not in ("self", "__class__")
-        }
+        self.arguments = {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
         columns = {role: arguments[role] for role in roles}
         if 0 < sum(column is None for column in columns.values()) < len(columns):
             raise InputError(f"{type(self).__name__} needs all of: {', '.join(roles)}.")
@@ -161,9 +159,7 @@ class Model:
             if parameter.name in params and not isinstance(value, jax.core.Tracer):
                 number = np.asarray(value)
                 if number.ndim or number.dtype.kind not in "iuf" or not parameter.allows(number):
-                    raise InputError(
-                        f"{parameter.name} must be one number, {parameter.domain}, not {value!r}."
-                    )
+                    raise InputError(f"{parameter.name} must be one number, {parameter.domain}, not {value!r}.")
 
     def vector(self, params: Params) -> NDArray:
         self.check(params)
@@ -179,9 +175,7 @@ class Model:
                 'jax.config.update("jax_enable_x64", True)'
             )
         self.check(params)
-        return kernels.traceable_value(
-            self.kernel, jnp.array([params[name] for name in self.names], dtype=jnp.float64)
-        )
+        return kernels.traceable_value(self.kernel, jnp.array([params[name] for name in self.names], dtype=jnp.float64))
 
     @in_float64
     def rates(self, params: Params, at: Any = None) -> pd.DataFrame:
@@ -207,9 +201,7 @@ class Model:
     def dynamics(self, theta: NDArray, root_value: float) -> Dynamics:
         raise NotImplementedError
 
-    def observe(
-        self, theta: NDArray, phases: NDArray, values: NDArray | None, rng: Any
-    ) -> dict[str, NDArray]:
+    def observe(self, theta: NDArray, phases: NDArray, values: NDArray | None, rng: Any) -> dict[str, NDArray]:
         """The constructor's data arguments, from simulated phases and values."""
         return {"discrete": np.array(self.states, dtype=object)[self.state_of(theta, phases, values)]}
 
@@ -238,9 +230,7 @@ class Model:
         if self.discrete:
             inputs["discrete"] = self.discrete.frame(self.tree.tips)
         if self.continuous:
-            inputs["continuous"] = pd.Series(
-                self.continuous.values, self.tree.tips, name=self.continuous.name
-            )
+            inputs["continuous"] = pd.Series(self.continuous.values, self.tree.tips, name=self.continuous.name)
             if "error" in self.data.columns:
                 inputs["error"] = pd.Series(self.continuous.error, self.tree.tips)
         return inputs
@@ -266,9 +256,7 @@ def curves(switching: Switching, thetas: Array, context: Context, points: Array)
 def parsimony_changes(tree: Tree, trait: Discrete) -> int:
     """Fitch's count, which overstates polytomies a little: only a scale for the rates."""
     likely = trait.table >= trait.table.max(1, keepdims=True) / 2
-    sets = [int.from_bytes(row.tobytes()) for row in np.packbits(likely, axis=1)] + [-1] * (
-        tree.n_nodes - tree.n_tips
-    )
+    sets = [int.from_bytes(row.tobytes()) for row in np.packbits(likely, axis=1)] + [-1] * (tree.n_nodes - tree.n_tips)
     changes = 0
     for node, above in enumerate(tree.parent[:-1].tolist()):
         shared = sets[above] & sets[node]

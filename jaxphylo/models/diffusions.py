@@ -62,9 +62,7 @@ class FPK(BoundedBM):
     motion = Quartic()
 
     def _add_potential(self) -> None:
-        self.declared.parameters += [
-            Parameter(name, "real", (-200, 200), (-2, 4), 2.0, 0, "sinh") for name in "abc"
-        ]
+        self.declared.parameters += [Parameter(name, "real", (-200, 200), (-2, 4), 2.0, 0, "sinh") for name in "abc"]
         self.declared.nested += [Restriction(dict.fromkeys(names, 0.0)) for names in ("abc", "a")]
 
 
@@ -144,20 +142,14 @@ class Threshold(GriddedModel):
         device: str | None = None,
     ) -> None:
         super().__init__(locals(), "discrete")
-        if (
-            states is None
-            and discrete is not None
-            and len(labels := self.data.discrete(None, "unordered").states) == 2
-        ):
+        if states is None and discrete is not None and len(labels := self.data.discrete(None, "unordered").states) == 2:
             states = labels  # two states have no order to get wrong
         self.discrete = self.data.discrete(states, "ordered")
         self._read_continuous()
         spread, inner = np.sqrt(self.tree.height), self.states[1:-1]
         self.sig2, self.span = 1.0, (-spread, spread * (1 + np.sqrt(len(inner))))
         for state in inner:
-            width = self.declared.scales.parameter(
-                f"width_{state}", "width", spread / np.sqrt(len(inner)) / 2
-            )
+            width = self.declared.scales.parameter(f"width_{state}", "width", spread / np.sqrt(len(inner)) / 2)
             self.declared.parameters.append(replace(width, bounds=(spread / 1000, 4 * spread)))
         self.switching = self.declared.switching([[0]])
         self._finish()
@@ -190,7 +182,5 @@ class Threshold(GriddedModel):
         assert values is not None
         return np.searchsorted(np.cumsum(np.pad(theta, (1, 0))), values)
 
-    def observe(
-        self, theta: NDArray, phases: NDArray, values: NDArray | None, rng: Any
-    ) -> dict[str, NDArray]:
+    def observe(self, theta: NDArray, phases: NDArray, values: NDArray | None, rng: Any) -> dict[str, NDArray]:
         return {"discrete": super().observe(theta, phases, values, rng)["discrete"]}

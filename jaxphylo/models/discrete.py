@@ -31,9 +31,7 @@ class DiscreteModel(Model):
 
     @in_float64
     def _matrix(self, theta: NDArray) -> NDArray:
-        return np.asarray(
-            Generator.dense(discrete_generator(self.switching, theta, self.context, self._shape[1]))
-        )
+        return np.asarray(Generator.dense(discrete_generator(self.switching, theta, self.context, self._shape[1])))
 
     def rate_matrix(self, params: Params) -> pd.DataFrame:
         """Q, with the state left in rows and the state entered in columns."""
@@ -67,13 +65,9 @@ class Mk(DiscreteModel):
         super().__init__(locals(), "discrete")
         self.discrete = self.data.discrete(states, "unordered")
         self.classes = require_count("classes", classes, 1, 8)
-        self.declared = Declaration(
-            self._scales(parsimony_changes(self.tree, self.discrete) / (len(self.states) - 1))
-        )
+        self.declared = Declaration(self._scales(parsimony_changes(self.tree, self.discrete) / (len(self.states) - 1)))
         self.switching = add_mk_rates(self.declared, rates, self.states, self.classes)
-        self.title = f"Mk, {rates if isinstance(rates, str) else 'indexed'} rates" + hidden_title(
-            self.classes
-        )
+        self.title = f"Mk, {rates if isinstance(rates, str) else 'indexed'} rates" + hidden_title(self.classes)
         self._finish()
 
 
@@ -173,9 +167,7 @@ class Pagel(DiscreteModel):
                 names[pair, pair ^ own] = f"_{role}_{'b' if pair & own else 'f'}{when}"
         return names
 
-    def observe(
-        self, theta: NDArray, phases: NDArray, values: NDArray | None, rng: Any
-    ) -> dict[str, NDArray]:
+    def observe(self, theta: NDArray, phases: NDArray, values: NDArray | None, rng: Any) -> dict[str, NDArray]:
         one, two = (np.array(trait.states, dtype=object) for trait in self.traits)
         return {"first": one[phases // 2], "second": two[phases % 2]}
 

@@ -1,7 +1,7 @@
 """Grids for a continuous trait, and the tips' likelihoods on them."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +15,14 @@ AUTO_LEVS = (64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096)
 
 
 class Grid(NamedTuple):
-    points: NDArray  # (levels,) where each bin stands
-    edges: NDArray  # (levels + 1,)
+    """Its arrays are NumPy's on a model, and JAX's inside a kernel."""
+
+    points: Any  # (levels,) where each bin stands
+    edges: Any  # (levels + 1,)
     step: float  # the spacing where the data lie
 
     @property
-    def widths(self) -> NDArray:
+    def widths(self) -> Any:
         return self.edges[1:] - self.edges[:-1]
 
     def share_within(self, low: float, high: float) -> NDArray:

@@ -1,6 +1,6 @@
 """Kernels for a continuous trait on a grid, and the three ways of approaching the continuum."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jaxphylo.engine.generator import Generator
 from jaxphylo.engine.pruning import Chain, Plan, Root, log_likelihood, root_vectors
 from jaxphylo.engine.runtime import program
 from jaxphylo.models.grid import Grid, smooth_step, tip_shares
-from jaxphylo.models.kernels import static
+from jaxphylo.models.kernels import STATIC
 from jaxphylo.models.motion import Brownian
 from jaxphylo.models.rates import Context
 from jaxphylo.models.root import RootRule
@@ -36,11 +36,11 @@ class GridKernel:
     root_mass: Array  # (levels,)
     states: Array  # (capacity, phases)
     tips: Belief  # (capacity,) each
-    switching: Switching = static()
-    motion: Brownian = static()
-    order: int = static()  # of the B-spline that shares each tip between bins
-    error: str = static()  # "none", "known", or "estimate" for the last parameter
-    reflect: bool = static()  # tips can lie next to a wall
+    switching: Switching = field(metadata=STATIC)
+    motion: Brownian = field(metadata=STATIC)
+    order: int = field(metadata=STATIC)  # of the B-spline that shares each tip between bins
+    error: str = field(metadata=STATIC)  # "none", "known", or "estimate" for the last parameter
+    reflect: bool = field(metadata=STATIC)  # tips can lie next to a wall
 
     def _jumps(self, theta: Array) -> tuple[Array, Array]:
         grid = self.grid
@@ -50,9 +50,7 @@ class GridKernel:
         potential = self.motion.potential(theta, grid.points, grid.edges[np.array([0, -1])])
         tilt = jnp.exp(jnp.clip(-jnp.diff(potential) / 2, -8, 8))
         flow = self.motion.variance(theta) / (2 * gaps)
-        return jnp.pad(flow * tilt, [(0, 0), (0, 1)]) / widths, jnp.pad(
-            flow / tilt, [(0, 0), (1, 0)]
-        ) / widths
+        return jnp.pad(flow * tilt, [(0, 0), (0, 1)]) / widths, jnp.pad(flow / tilt, [(0, 0), (1, 0)]) / widths
 
     def _switch(self, theta: Array) -> Array:
         bins = (self.grid.points,) if self.order == 0 else (self.grid.edges[:-1], self.grid.edges[1:])
@@ -64,11 +62,7 @@ class GridKernel:
         return theta[-1] ** 2 if self.error == "estimate" else jnp.zeros(())
 
     def _shares(self, theta: Array) -> Array:
-        error = (
-            None
-            if self.error == "none"
-            else jnp.sqrt(self.tips.variance + self._extra_variance(theta) + 1e-100)
-        )
+        error = None if self.error == "none" else jnp.sqrt(self.tips.variance + self._extra_variance(theta) + 1e-100)
         shares = tip_shares(self.grid, self.tips.mean, self.order, error, self.reflect)
         return jnp.where(self.tips.seen[:, None] > 0, shares, 1.0)
 
@@ -79,15 +73,11 @@ class GridKernel:
         return Chain(Generator.from_rates(self._switch(theta), *self._jumps(theta)), self._tip_vectors(theta))
 
     def _root_terms(self, chain: Chain) -> tuple[Array, Array]:
-        return self.rule.prior(
-            chain.generator.switch
-        ), self.root_mass if self.rule.averages else self.grid.widths
+        return self.rule.prior(chain.generator.switch), self.root_mass if self.rule.averages else self.grid.widths
 
     def loglik(self, theta: Array) -> Array:
         chain = self.chain(theta)
-        closing = Partial(
-            _close_between if self.order else _close_at_bins, self.rule, *self._root_terms(chain)
-        )
+        closing = Partial(_close_between if self.order else _close_at_bins, self.rule, *self._root_terms(chain))
         return log_likelihood(self.plan, (chain,), closing) - self.tips.seen.sum() * jnp.log(self.grid.step)
 
     def root_weights(self, chain: Chain, root: Root) -> Array:
@@ -142,9 +132,7 @@ class CorrectedKernel(GridKernel):
         if self.error == "none":
             summary = self.summary.at_rate(theta[0])
         else:
-            summary = summarise(
-                jnp.stack([theta[0], self._extra_variance(theta)]), self.plan.schedule, self.tips
-            )
+            summary = summarise(jnp.stack([theta[0], self._extra_variance(theta)]), self.plan.schedule, self.tips)
         # The root's value gets its own points, which follow the exact density however narrow that is.
         limits = self.root_range if self.rule.averages else self.grid.points[np.array([0, -1])]
         spread = jnp.sqrt(summary.variance)
@@ -180,20 +168,13 @@ def _close_ratio(
     ratio = jnp.where(usable, joint.vector[:, around] / jnp.where(usable, divisor, 1.0), 0.0)
     size = lax.stop_gradient(jnp.maximum(ratio.max(), 1e-300))
     likelihood = density * _interpolate(ratio / size, position - base)
-    return (
-        rule.log_total(likelihood, prior, mass, between=True)
-        + jnp.log(size)
-        + joint.log_scale
-        - alone.log_scale
-    )
+    return rule.log_total(likelihood, prior, mass, between=True) + jnp.log(size) + joint.log_scale - alone.log_scale
 
 
 def _interpolate(ratio: Array, t: Array) -> Array:
     """Between the middle two of (phases, 4, points): a smooth cubic in the logarithm, or a line next to zeros."""
     positive = (ratio > 1e-140).all(1)
-    cubic = (
-        jnp.stack([-t * (1 - t) ** 2, 2 - 5 * t**2 + 3 * t**3, t + 4 * t**2 - 3 * t**3, t**2 * (t - 1)]) / 2
-    )
+    cubic = jnp.stack([-t * (1 - t) ** 2, 2 - 5 * t**2 + 3 * t**3, t + 4 * t**2 - 3 * t**3, t**2 * (t - 1)]) / 2
     smooth = jnp.exp((cubic * jnp.log(jnp.where(positive[:, None], ratio, 1.0))).sum(1))
     return jnp.where(positive, smooth, (1 - t) * ratio[:, 1] + t * ratio[:, 2])
 

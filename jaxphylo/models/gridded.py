@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
@@ -43,9 +44,7 @@ class GriddedModel(Model):
             self.span, self.sig2 = trait.span, float(np.nanvar(trait.values)) / tree.height
             noise = trait.error**2 + trait.estimate_error * (np.nanstd(trait.values) / 10) ** 2
             for _ in range(8 if noise.any() else 1):
-                self.summary, self.change = reconstruct(
-                    tree.parent, tree.length, trait.values, noise / self.sig2
-                )
+                self.summary, self.change = reconstruct(tree.parent, tree.length, trait.values, noise / self.sig2)
                 self.sig2 = self.summary.squares / (self.summary.contrasts + 1)
             if self.summary.variance == 0 and self.scheme == "corrected":
                 raise InputError(
@@ -115,7 +114,8 @@ class GriddedModel(Model):
         plan = self._plan(len(self.switching.index), len(grid.points), 1.1 * np.abs(self.change) / grid.step)
         values, errors = (trait.values, trait.error) if trait else (np.full(count, np.nan), np.zeros(count))
         binned = self.scheme == "binned"
-        return (GridKernel if binned else self.kernel_type)(
+        build: Any = GridKernel if binned else self.kernel_type
+        return build(
             plan=plan,
             context=self.context,
             rule=self.rule,
@@ -126,10 +126,7 @@ class GriddedModel(Model):
             else grid.share_within(*self.root_range),
             states=padded(self._tip_states(), plan, 1.0),
             tips=Belief(
-                *(
-                    padded(part, plan, 0.0)
-                    for part in (np.nan_to_num(values), errors**2, 1.0 - np.isnan(values))
-                )
+                *(padded(part, plan, 0.0) for part in (np.nan_to_num(values), errors**2, 1.0 - np.isnan(values)))
             ),
             switching=self.switching,
             motion=self.motion,
@@ -142,9 +139,7 @@ class GriddedModel(Model):
     def _build_kernel(self) -> Kernel:
         if self.scheme == "binned":
             return self._on_grid(self.grid)
-        return ExtrapolatedKernel(
-            self._on_grid(self.grid), self._on_grid(self._grid(len(self.grid.points) // 2))
-        )
+        return ExtrapolatedKernel(self._on_grid(self.grid), self._on_grid(self._grid(len(self.grid.points) // 2)))
 
     @in_float64
     def survey(self, fixed: Params) -> Survey:
@@ -163,22 +158,21 @@ class GriddedModel(Model):
     @in_float64
     def dynamics(self, theta: NDArray, root_value: float) -> Dynamics:
         phases = len(self.switching.index)
-        variance = np.broadcast_to(self.motion.variance(theta), (phases, 1))
+        variance = np.broadcast_to(self.motion.variance(jnp.asarray(theta)), (phases, 1))
         distance = 8 * np.sqrt(variance.max() * self.tree.height)
-        places = [
-            root_value,
-            *(v for v, p in zip(theta, self.parameters, strict=True) if p.name.startswith("theta")),
-        ]
-        limits = np.array(self.walls or (min(places) - distance, max(places) + distance))
-        y = np.linspace(*limits, 2**14 + 1)
+        optima = [value for value, item in zip(theta, self.parameters, strict=True) if item.name.startswith("theta_")]
+        limits = np.array(self.walls or (min([root_value, *optima]) - distance, max([root_value, *optima]) + distance))
+        y = np.linspace(limits[0], limits[1], 2**14 + 1)
         rates = np.asarray(curves(self.switching, theta[None], self.context, y)[0])
-        drift = -variance / 2 * np.gradient(np.asarray(self.motion.potential(theta, y, limits)), y, axis=1)
+        drift = (
+            -variance
+            / 2
+            * np.gradient(np.asarray(self.motion.potential(*map(jnp.asarray, (theta, y, limits)))), y, axis=1)
+        )
         switch = np.pad(rates, [(1, 0), (0, 0)])[np.array(self.switching.index)]
         return Dynamics(switch, y, variance[:, 0], drift, self.walls is not None)
 
-    def observe(
-        self, theta: NDArray, phases: NDArray, values: NDArray | None, rng: Any
-    ) -> dict[str, NDArray]:
+    def observe(self, theta: NDArray, phases: NDArray, values: NDArray | None, rng: Any) -> dict[str, NDArray]:
         assert values is not None
         if trait := self.continuous:
             error = np.hypot(trait.error, theta[-1] if trait.estimate_error else 0.0)

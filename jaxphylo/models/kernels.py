@@ -19,9 +19,7 @@ from jaxphylo.models.rates import Context
 from jaxphylo.models.root import RootRule
 from jaxphylo.models.switching import Switching
 
-
-def static(**options: Any) -> Any:
-    return field(metadata={"static": True}, **options)
+STATIC = {"static": True}
 
 
 class Kernel(Protocol):
@@ -48,7 +46,7 @@ class DiscreteKernel:
     context: Context
     rule: RootRule
     tips: Array  # (capacity, phases, levels)
-    switching: Switching = static()
+    switching: Switching = field(metadata=STATIC)
 
     def chain(self, theta: Array) -> Chain:
         return Chain(discrete_generator(self.switching, theta, self.context, self.tips.shape[2]), self.tips)

@@ -76,9 +76,7 @@ class Scales:
         stretched = 1.5 * self.range
         if kind == "rate":
             bounds = (1e-9 / self.total_length, 2e4 / self.mean_length)
-            return Parameter(
-                name, kind, bounds, (self.rate / 30, self.rate * 30), 0.5 / self.total_length, 0, "sinh"
-            )
+            return Parameter(name, kind, bounds, (self.rate / 30, self.rate * 30), 0.5 / self.total_length, 0, "sinh")
         if kind == "location":
             bounds = (self.span[0] - stretched / 2, self.span[1] + stretched / 2)
             return Parameter(name, kind, bounds, self.span, self.range / 12, self.middle)
@@ -88,8 +86,6 @@ class Scales:
         if kind == "real":
             centre = typical or 0.0
             size = abs(centre) or 1.0
-            return Parameter(
-                name, kind, (-1e6 * size, 1e6 * size), (centre - size, centre + size), size, 0, "sinh"
-            )
+            return Parameter(name, kind, (-1e6 * size, 1e6 * size), (centre - size, centre + size), size, 0, "sinh")
         size = typical or (self.range / 4 if kind == "width" else 1.0)
         return Parameter(name, kind, (size / 1e3, size * 1e3), (size / 3, size * 3), size, 0, "log")

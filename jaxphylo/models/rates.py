@@ -66,9 +66,7 @@ class Constant(Rate):
 
 def _log_rate(name: str, scales: Scales) -> Parameter:
     rate = scales.parameter(name, "rate")
-    return Parameter(
-        name, "real", tuple(np.log(rate.bounds)), tuple(np.log(rate.plausible)), 1.0, np.log(scales.rate)
-    )
+    return Parameter(name, "real", tuple(np.log(rate.bounds)), tuple(np.log(rate.plausible)), 1.0, np.log(scales.rate))
 
 
 @dataclass(frozen=True)
@@ -110,9 +108,7 @@ class Sigmoid(Rate):
     def parameters(self, scales: Scales) -> list[Parameter]:
         slope = scales.parameter("B", "slope")
         # A negative slope only swaps q0 and q1.
-        rising = replace(
-            slope, bounds=(0.0, slope.bounds[1]), plausible=(slope.bounds[1] / 25, slope.bounds[1])
-        )
+        rising = replace(slope, bounds=(0.0, slope.bounds[1]), plausible=(slope.bounds[1] / 25, slope.bounds[1]))
         return [
             scales.parameter("q0", "rate"),
             scales.parameter("q1", "rate"),
@@ -152,9 +148,7 @@ class Step(Rate):
 
     def at(self, values: Array, y: Array, context: Context) -> Array:
         sharp = jnp.where(y < values[2], values[0], values[1])
-        return jnp.where(
-            context.softness > 0, Sigmoid().at(self._rounded(values, context), y, context), sharp
-        )
+        return jnp.where(context.softness > 0, Sigmoid().at(self._rounded(values, context), y, context), sharp)
 
     def mean(self, values: Array, low: Array, high: Array, context: Context) -> Array:
         below = jnp.clip((values[2] - low) / (high - low), 0.0, 1.0)
@@ -255,17 +249,12 @@ class Custom(Rate):
     def _arguments(self) -> dict[str, float | None]:
         arguments = list(inspect.signature(self.function).parameters.values())[1:]
         if not arguments or any(item.kind in (item.VAR_KEYWORD, item.VAR_POSITIONAL) for item in arguments):
-            raise InputError(
-                "A rate function takes the trait first, then each parameter by name: f(y, a, b)."
-            )
+            raise InputError("A rate function takes the trait first, then each parameter by name: f(y, a, b).")
         return {item.name: None if item.default is item.empty else item.default for item in arguments}
 
     def parameters(self, scales: Scales) -> list[Parameter]:
         kinds = dict(self.kinds)
-        return [
-            scales.parameter(name, kinds.get(name, "real"), start)
-            for name, start in self._arguments().items()
-        ]
+        return [scales.parameter(name, kinds.get(name, "real"), start) for name, start in self._arguments().items()]
 
     def at(self, values: Array, y: Array, context: Context) -> Array:
         rates = self.function(y, **dict(zip(self._arguments(), values, strict=True)))

@@ -39,7 +39,8 @@ class Switching:
             firsts = np.array([curve.first for curve in self.curves], dtype=int)
             return jnp.broadcast_to(theta[firsts, None], (len(firsts), len(low)))
         return jnp.stack([
-            rate.at(theta[first:stop], low, context) if high is None else rate.mean(theta[first:stop], low, high, context)
+            rate.at(theta[first:stop], low, context) if high is None
+            else rate.mean(theta[first:stop], low, high, context)
             for rate, first, stop in self.curves
         ])  # fmt: skip
 
@@ -66,9 +67,7 @@ class Declaration:
         first = len(self.parameters)
         self.parameters += renamed(rate.parameters(self.scales))
         if len(self.parameters) > MOST_PARAMETERS:
-            raise InputError(
-                f"This model has more than {MOST_PARAMETERS} parameters, the limit. Share some rates."
-            )
+            raise InputError(f"This model has more than {MOST_PARAMETERS} parameters, the limit. Share some rates.")
         self.curves.append(Curve(rate, first, len(self.parameters)))
         self.labels.append(label)
         if basis := rate.basis(self.scales):
@@ -76,9 +75,7 @@ class Declaration:
         for depth, inner in enumerate(rate.simpler(self.scales)):
             fixed = {name + suffix: value for name, value in inner.fixed.items()}
             tied = {name + suffix: leader + suffix for name, leader in inner.tied.items()}
-            self.nested[depth : depth + 1] = [
-                (self.nested[depth:] or [Restriction()])[0] | Restriction(fixed, tied)
-            ]
+            self.nested[depth : depth + 1] = [(self.nested[depth:] or [Restriction()])[0] | Restriction(fixed, tied)]
 
     def switching(self, index: Any) -> Switching:
         return Switching(tuple(self.curves), tuple(map(tuple, np.asarray(index).tolist())))
@@ -94,9 +91,7 @@ def _pair(value: Any, what: str) -> tuple[Any, Any]:
 
 def add_directions(declared: Declaration, rate: Any, degree: Any, labels: tuple[str, str]) -> Switching:
     """A forward and a backward curve."""
-    for shape, power, suffix, label in zip(
-        _pair(rate, "rate"), _pair(degree, "degree"), "fb", labels, strict=True
-    ):
+    for shape, power, suffix, label in zip(_pair(rate, "rate"), _pair(degree, "degree"), "fb", labels, strict=True):
         declared.add_curve(as_rate(shape, power), f"_{suffix}", label)
     return declared.switching([[0, 1], [2, 0]])
 
@@ -113,9 +108,7 @@ def add_transitions(declared: Declaration, rate: Any, degree: Any, trait: Discre
         if not isinstance(change, tuple) or len(change) != 2 or change[0] == change[1]:
             raise InputError(f"Each key of rate must be a pair of different states, not {change!r}.")
         start, end = map(trait.position, change)
-        declared.add_curve(
-            as_rate(shape, degree), f"_{states[start]}_{states[end]}", arrow(states[start], states[end])
-        )
+        declared.add_curve(as_rate(shape, degree), f"_{states[start]}_{states[end]}", arrow(states[start], states[end]))
         index[start, end] = len(declared.curves)
     return declared.switching(index)
 
@@ -142,9 +135,7 @@ def rate_names(rates: Any, states: Sequence[Label]) -> NDArray:
     except (ValueError, TypeError):
         index = -np.ones(1)
     if (index < 0).any() or (index % 1).any() or not index.any():
-        raise InputError(
-            f"rates must be ER, SYM, ARD or a {count} by {count} matrix of whole numbers (0 forbids)."
-        )
+        raise InputError(f"rates must be ER, SYM, ARD or a {count} by {count} matrix of whole numbers (0 forbids).")
     for change in changes:
         names[change] = str(int(index[change])) if index[change] else None
     return names
@@ -170,9 +161,7 @@ def add_constant_rates(declared: Declaration, names: NDArray, phases: Sequence[L
         if suffix is not None:
             if suffix not in numbers:
                 shared = (names == suffix).sum() > 1
-                declared.add_curve(
-                    Constant(), suffix, f"q{suffix}" if shared else arrow(phases[a], phases[b])
-                )
+                declared.add_curve(Constant(), suffix, f"q{suffix}" if shared else arrow(phases[a], phases[b]))
                 numbers[suffix] = len(declared.curves)
             index[a, b] = numbers[suffix]
     return declared.switching(index)
@@ -197,9 +186,7 @@ def add_mk_rates(declared: Declaration, rates: Any, states: Sequence[Label], cla
         declared.nested += [restriction for restriction in inner if restriction.tied]
         return add_constant_rates(declared, names, states)
     joint = with_hidden_classes(names, classes)
-    plain = np.where(
-        np.kron(np.eye(classes), np.ones(names.shape)), np.tile(names, (classes, classes)), "class"
-    )
+    plain = np.where(np.kron(np.eye(classes), np.ones(names.shape)), np.tile(names, (classes, classes)), "class")
     declared.nested.append(tying(joint, plain))
     phases = [f"{state} ({chr(ord('A') + number)})" for number in range(classes) for state in states]
     return add_constant_rates(declared, joint, phases)

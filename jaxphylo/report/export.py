@@ -23,9 +23,7 @@ def _plain(text: str) -> str:
 
 def _annotations(tree: Tree, states: pd.DataFrame) -> list[dict[str, Any]]:
     if "label" not in states or list(states["label"]) != tree.labels:
-        raise InputError(
-            "These ancestral states belong to another tree. Use the model's own: fit.model.tree."
-        )
+        raise InputError("These ancestral states belong to another tree. Use the model's own: fit.model.tree.")
     columns = [column for column in states if column.startswith("P(")]
     labels = unique_names([_plain(column[2:-1]) for column in columns])
     table = states[columns].set_axis([f"p_{label}" for label in labels], axis=1)
@@ -41,8 +39,7 @@ def write_nexus(tree: Any, states: pd.DataFrame, path: FilePath) -> None:
     comments = [
         "[&"
         + ",".join(
-            f'{key}="{value}"' if isinstance(value, str) else f"{key}={value:.10g}"
-            for key, value in row.items()
+            f'{key}="{value}"' if isinstance(value, str) else f"{key}={value:.10g}" for key, value in row.items()
         )
         + "]"
         for row in _annotations(tree, states)
@@ -61,9 +58,7 @@ def to_ete3(tree: Any, states: pd.DataFrame | None = None) -> Any:
 
     tree = as_tree(tree)
     names = [*tree.tips, *[""] * (tree.n_nodes - tree.n_tips)]
-    nodes = [
-        ete3.Tree(name=name, dist=length) for name, length in zip(names, tree.length.tolist(), strict=True)
-    ]
+    nodes = [ete3.Tree(name=name, dist=length) for name, length in zip(names, tree.length.tolist(), strict=True)]
     for node, children in zip(nodes, tree.children, strict=True):
         for child in children:
             node.add_child(nodes[child])

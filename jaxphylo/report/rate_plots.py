@@ -56,10 +56,8 @@ def plot_rates(
     limits = None if band is False else _band(source, model, band, level, points)
     if model.axis is None:
         return _plot_constants(ax, model, rates[..., 0], limits)
-    marks = {"marker": "o", "markersize": 4} if len(points) <= 40 else {}
-    for number, (label, colour) in enumerate(
-        zip(model.declared.labels, colours(rates.shape[1]), strict=True)
-    ):
+    marks: dict[str, Any] = {"marker": "o", "markersize": 4} if len(points) <= 40 else {}
+    for number, (label, colour) in enumerate(zip(model.declared.labels, colours(rates.shape[1]), strict=True)):
         ax.plot(points, rates[0, number], color=colour, linewidth=2, label=literal(label), **marks)
         if truth is not None:
             ax.plot(points, rates[1, number], color=colour, linestyle="--", linewidth=1.3)
@@ -87,9 +85,7 @@ def plot_rates(
 def _set_rate_scale(ax: Axes, model: Model, rates: NDArray, limits: NDArray | None, log: bool | None) -> None:
     typical = model.declared.scales.rate
     highest = max(rates.max(), typical)
-    top = (
-        highest if limits is None else np.clip(limits.max(), highest, 2 * highest)
-    )  # bands may have no upper end
+    top = highest if limits is None else np.clip(limits.max(), highest, 2 * highest)  # bands may have no upper end
     if log or (log is None and highest > 30 * max(typical, np.median(rates))):
         small = 10 ** np.floor(np.log10(typical))
         ax.set_yscale("symlog", linthresh=small, linscale=0.7)
@@ -108,9 +104,7 @@ def _mark_trait(ax: Axes, model: Model) -> None:
         count, palette = len(model.states), colours(len(model.switching.curves))
         for state, label in enumerate(model.states):
             leaving = next((curve for curve in model.switching.index[state] if curve), 0)
-            values = model.continuous.values[
-                model.discrete.informative & (model.discrete.table.argmax(1) == state)
-            ]
+            values = model.continuous.values[model.discrete.informative & (model.discrete.table.argmax(1) == state)]
             ax.plot(
                 values,
                 np.full(len(values), 0.07 - 0.07 * (state + 0.4) / count),
@@ -147,9 +141,7 @@ def _plot_diffusion(ax: Axes, model: Model, theta: NDArray) -> Axes:
         y = np.linspace(*model.declared.scales.span, 600) * 1.3
         state = model.state_of(theta, np.zeros(len(y), int), y)
         for number, colour in enumerate(colours(len(model.states), ordered=len(model.states) > 2)):
-            ax.plot(
-                y[state == number], state[state == number], color=colour, linewidth=6, solid_capstyle="butt"
-            )
+            ax.plot(y[state == number], state[state == number], color=colour, linewidth=6, solid_capstyle="butt")
         ax.set_yticks(range(len(model.states)), map(literal, model.states))
         return finish(ax, "Liability", model.discrete.name)
     _, y, variance, drift, _ = model.dynamics(theta, 0.0)
@@ -182,9 +174,7 @@ def plot_convergence(
     if model.grid is None:
         raise InputError("This model has no grid.")
     ax, values = ax or new_axes((6, 4)), dict(zip(model.names, theta, strict=True))
-    schemes = (
-        [{"scheme": scheme} for scheme in ("corrected", "binned")] if "scheme" in model.arguments else [{}]
-    )
+    schemes = [{"scheme": scheme} for scheme in ("corrected", "binned")] if "scheme" in model.arguments else [{}]
     for scheme, colour, marker in zip(schemes, PALETTE, "os", strict=False):
         logliks = [float(model.replace(levs=count, **scheme).loglik(values)) for count in levs]
         ax.plot(levs, logliks, marker=marker, color=colour, label=scheme.get("scheme", "corrected"))

@@ -7,9 +7,7 @@ from jaxphylo.inference.result import Fit
 
 
 def paragraphs(texts: list[str], bullet: str = "") -> list[str]:
-    return [
-        textwrap.fill(text, 100, initial_indent=bullet, subsequent_indent=" " * len(bullet)) for text in texts
-    ]
+    return [textwrap.fill(text, 100, initial_indent=bullet, subsequent_indent=" " * len(bullet)) for text in texts]
 
 
 def _remark(fit: Fit, name: str) -> str:
@@ -33,22 +31,13 @@ def summary(fit: Fit) -> str:
     lines = [
         f"{type(model).__name__} fit of {traits} on {model.tree.n_tips:,} tips: {model.title}, {model.rule.kind} root"
     ]
-    if (
-        model.names[-1:]
-        and any(name.endswith("_f") for name in model.names)
-        and len(model.declared.labels) == 2
-    ):
+    if model.names[-1:] and any(name.endswith("_f") for name in model.names) and len(model.declared.labels) == 2:
         lines.append("Forward (_f) is {}; backward (_b) is {}.".format(*model.declared.labels))
     lines += ["", f"  log-likelihood {fit.loglik:.4f}   parameters {fit.n_params}   AIC {fit.aic:.2f}", ""]
     width = max(map(len, model.names), default=0)
-    lines += [
-        f"  {name:<{width}} {value:>12.5g}  {_remark(fit, name)}".rstrip()
-        for name, value in fit.params.items()
-    ]
+    lines += [f"  {name:<{width}} {value:>12.5g}  {_remark(fit, name)}".rstrip() for name, value in fit.params.items()]
     status = (
-        "Converged."
-        if fit.converged
-        else "NOT converged: a nearby point is better. Try more starts or another seed."
+        "Converged." if fit.converged else "NOT converged: a nearby point is better. Try more starts or another seed."
     )
     lines += ["", f"{status} {fit.starts_at_best} of {fit.starts} starts found the best peak."]
     if fit.starts_at_best == 1 < fit.starts:

@@ -42,9 +42,7 @@ def _draw(ax: Axes, tree: Tree, node: NDArray, time: NDArray, colour: NDArray, n
     onward = np.flatnonzero(node[1:] == node[:-1])
     first = np.flatnonzero(np.append(True, node[1:] != node[:-1]))
     forks = np.column_stack([time[first], rows[tree.parent[node[first]]]])
-    segments = np.concatenate(
-        [np.stack([forks, points[first]], 1), np.stack([points[onward], points[onward + 1]], 1)]
-    )
+    segments = np.concatenate([np.stack([forks, points[first]], 1), np.stack([points[onward], points[onward + 1]], 1)])
     spacing = ax.bbox.height * 72 / ax.figure.dpi / tree.n_tips  # points per tip
     width = float(np.clip(0.6 * spacing, 0.25, 2.5))
     lines = LineCollection(
@@ -59,9 +57,7 @@ def _draw(ax: Axes, tree: Tree, node: NDArray, time: NDArray, colour: NDArray, n
     )
     if names and tree.n_tips <= _MOST_NAMED_TIPS:
         ax.yaxis.tick_right()
-        ax.set_yticks(
-            range(tree.n_tips), [literal(tip.replace("_", " ")) for tip in tree.tips], style="italic"
-        )
+        ax.set_yticks(range(tree.n_tips), [literal(tip.replace("_", " ")) for tip in tree.tips], style="italic")
         ax.tick_params(axis="y", length=0, labelsize=min(9, 0.85 * spacing))
     finish(ax, "Distance from the root", "").spines["left"].set_visible(False)
 
@@ -104,9 +100,7 @@ def _which_trait(trait: str | None, has_discrete: bool, has_continuous: bool) ->
     return trait or available[0]
 
 
-def plot_history(
-    history: History, *, trait: str | None = None, ax: Axes | None = None, names: bool = True
-) -> Axes:
+def plot_history(history: History, *, trait: str | None = None, ax: Axes | None = None, names: bool = True) -> Axes:
     """One trait ("discrete" or "continuous") of a simulated history or a stochastic map, along the branches."""
     ax, path = ax or new_axes((6.4, _figure_height(history.tree))), history.path
     if _which_trait(trait, *map(bool, history.names)) == "discrete":
@@ -145,9 +139,7 @@ def plot_ancestral(
         _state_key(ax, model.discrete.name, model.states, palette)
         # A blend of several colours could pass for another state, so doubt fades to grey instead.
         certainty = (probabilities.max(1, keepdims=True) * len(palette) - 1) / (len(palette) - 1)
-        faded = certainty * palette[probabilities.argmax(1)] + (1 - certainty) * np.array(
-            [0.75, 0.75, 0.75, 1]
-        )
+        faded = certainty * palette[probabilities.argmax(1)] + (1 - certainty) * np.array([0.75, 0.75, 0.75, 1])
         at_nodes = faded if len(palette) <= len(PALETTE) else probabilities @ palette
         if tree.n_tips <= _MOST_NAMED_TIPS and len(palette) <= len(PALETTE):
             _pies(ax, tree, probabilities, palette)

@@ -1,0 +1,110 @@
+"""Bootstraps, tests and tree samples, on threads, processes and a real local Dask cluster."""
+
+import json
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import cache
+
+import pytest
+from cases import DATA, load
+from click.testing import CliRunner
+from distributed import LocalCluster
+
+import jaxphylo as jp
+from jaxphylo.cli.main import main
+from jaxphylo.inference.batch import Runner
+
+TREE, TRAITS = load("awkward")
+
+
+@cache
+def fit():
+    return jp.fit(jp.Mk(TREE, TRAITS["x"]))
+
+
+def test_results_do_not_depend_on_the_workers():
+    expected = jp.bootstrap(fit(), 4).table
+    assert expected["q"].nunique() == 4
+    for executor in (ThreadPoolExecutor(1), ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))):
+        with executor:
+            assert jp.bootstrap(fit(), 4, executor=executor).table.equals(expected)
+    with pytest.raises(jp.InputError, match="spawn"):
+        jp.bootstrap(fit(), 4, executor=ProcessPoolExecutor(1, multiprocessing.get_context("fork")))
+
+
+def test_command_line_on_a_dask_cluster():
+    files = [str(DATA / "reference/awkward" / name) for name in ("tree.nwk", "traits.csv")]
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        result = CliRunner().invoke(
+            main,
+            [
+                "fit",
+                *files,
+                "--discrete=x",
+                "--bootstrap=4",
+                "--json",
+                "--scheduler",
+                cluster.scheduler_address,
+            ],
+        )
+    assert [row["q"] for row in json.loads(result.stdout)["bootstrap"]["fits"].values()] == list(
+        jp.bootstrap(fit(), 4).table["q"]
+    )
+
+
+def test_resuming_neither_loses_nor_repeats(tmp_path):
+    path, ran = tmp_path / "journal", []
+
+    def task(job):
+        ran.append(job)
+        return {"square": job**2}
+
+    whole = Runner(checkpoint=path).run(task, range(6), "inputs")
+    lines = path.read_text().splitlines(keepends=True)
+    path.write_text("".join(lines[:4]) + lines[4][:9])  # killed while writing the fourth result
+    ran.clear()
+    assert Runner(checkpoint=path).run(task, range(6), "inputs") == whole
+    assert sorted(ran) == sorted(json.loads(line)["job"] for line in lines[4:])
+    assert len(path.read_text().splitlines()) == 7
+    with pytest.raises(jp.InputError, match="other inputs"):
+        Runner(checkpoint=path).run(task, range(6), "changed")
+
+
+def test_an_interruption_is_not_recorded_as_a_failure(tmp_path):
+    def task(job):
+        if job == 2:
+            raise KeyboardInterrupt
+        return {"job": job}
+
+    with ThreadPoolExecutor(1) as one, pytest.raises(KeyboardInterrupt):
+        Runner(one, tmp_path / "journal").run(task, range(3), "inputs")
+    assert Runner(checkpoint=tmp_path / "journal").run(lambda job: {"job": job}, range(3), "inputs")[2] == {"job": 2}
+
+
+def test_a_sample_of_trees_reports_its_failures():
+    many = jp.fit_trees(fit().model, [TREE, TREE.scaled(2), jp.simulate_tree(60)])
+    assert list(many.params["q"]) == pytest.approx([fit().params["q"], fit().params["q"] / 2], rel=1e-3)
+    assert list(many.failures.index) == [2] and "1 failed" in str(many)
+
+
+def test_bootstrap_test_finds_varying_rates():
+    tree, traits = load("blog-quadratic")
+    null, alternative = (jp.fit(jp.OrderedMk(tree, traits["count"], degree=degree)) for degree in (0, 2))
+    test = jp.bootstrap_test(null, alternative, 4, starts=4)
+    assert test.statistic == pytest.approx(2 * (alternative.loglik - null.loglik), abs=0.01)
+    assert test.p_value == 0.2 and test.null_statistics.max() < 20
+
+
+def test_correlation_test_finds_the_simulated_effect():
+    tree, traits = load("blog-sigmoid")
+    test = jp.correlation_test(tree, traits["x"], traits["y"], replicates=2, levs=32)
+    assert test.loglinear.p_value < 1e-6 and test.sigmoid.p_value == 1 / 3
+    assert test.table.index[0] == "sigmoid" and "are associated with y" in test.conclusion
+
+
+def test_pagel_independent_model_is_two_mk_models():
+    second = TRAITS["y"] > 5
+    test = jp.pagel_test(TREE, TRAITS["x"], second)
+    apart = sum(jp.fit(jp.Mk(TREE, trait, rates="ARD")).loglik for trait in (TRAITS["x"], second))
+    assert test.fits["neither"].loglik == pytest.approx(apart, abs=1e-3)
+    assert test.table["loglik"].max() < test.fits["both"].loglik + 1e-3
