@@ -3,7 +3,7 @@
 import difflib
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -11,7 +11,7 @@ from jaxphylo.data.cells import as_label, is_missing, tidy
 from jaxphylo.data.tree import Tree
 from jaxphylo.errors import InputError, listing
 
-Column = pd.Series | pd.DataFrame
+Column: TypeAlias = pd.Series | pd.DataFrame
 
 
 def loose_name(name: Any) -> str:

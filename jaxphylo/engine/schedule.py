@@ -127,6 +127,18 @@ def compile_tree(
     steps = len(bounds) - 1
     slots = 8 * int(np.ceil(steps / 8)) if fixed_steps else 2 * capacity
     padded = first + np.pad(np.array(bounds, np.int32), (0, slots - steps), mode="edge")
-    arrays: Any = (left, right, user, sibling, lengths, 0 * lengths, padded, np.int32(steps), np.int32(row[root]))
-    schedule = Schedule(*arrays, capacity=capacity, width=width)
+    fields: Any = (
+        left,
+        right,
+        user,
+        sibling,
+        lengths,
+        0 * lengths,
+        padded,
+        np.int32(steps),
+        np.int32(row[root]),
+        capacity,
+        width,
+    )
+    schedule = Schedule(*fields)
     return schedule, row[: len(parent)]

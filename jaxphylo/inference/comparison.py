@@ -48,7 +48,7 @@ def _obstacle(one: Model, other: Model) -> str | None:
             )
     if one.rule.kind != other.rule.kind:
         return f"their root rules differ ({one.rule.kind} and {other.rule.kind}); give both the same root"
-    grids = [
+    grids: list[Any] = [
         model.grid.edges if model.grid and model.arguments.get("scheme") == "binned" else [] for model in (one, other)
     ]
     return None if _same(*grids) else "a binned likelihood depends on its grid, and their schemes or grids differ"

@@ -138,7 +138,7 @@ def _plot_diffusion(ax: Axes, model: Model, theta: NDArray) -> Axes:
     """Models without rates of change: the stationary density, or the states' intervals of the liability."""
     assert model.grid is not None
     if model.discrete:
-        y = np.linspace(*model.declared.scales.span, 600) * 1.3
+        y: Any = np.linspace(*model.declared.scales.span, 600) * 1.3
         state = model.state_of(theta, np.zeros(len(y), int), y)
         for number, colour in enumerate(colours(len(model.states), ordered=len(model.states) > 2)):
             ax.plot(y[state == number], state[state == number], color=colour, linewidth=6, solid_capstyle="butt")
@@ -152,7 +152,7 @@ def _plot_diffusion(ax: Axes, model: Model, theta: NDArray) -> Axes:
         ax.hist(
             model.continuous.values,
             "sturges",
-            model.continuous.span,
+            range=model.continuous.span,
             density=True,
             color="0.85",
             label="tips",

@@ -31,7 +31,7 @@ def summary(fit: Fit) -> str:
     lines = [
         f"{type(model).__name__} fit of {traits} on {model.tree.n_tips:,} tips: {model.title}, {model.rule.kind} root"
     ]
-    if model.names[-1:] and any(name.endswith("_f") for name in model.names) and len(model.declared.labels) == 2:
+    if any(name.endswith("_f") for name in model.names) and len(model.declared.labels) == 2:
         lines.append("Forward (_f) is {}; backward (_b) is {}.".format(*model.declared.labels))
     lines += ["", f"  log-likelihood {fit.loglik:.4f}   parameters {fit.n_params}   AIC {fit.aic:.2f}", ""]
     width = max(map(len, model.names), default=0)
