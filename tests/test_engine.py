@@ -124,9 +124,8 @@ def test_a_polytomy_sorted_by_state_does_not_underflow():
 def test_gpu_choices_give_the_same_numbers_with_loops_of_fixed_length():
     plain, forced = awkward(levs=24), awkward(levs=24, device="cpu-as-gpu")
     theta = plain.vector(SIGMOID)
-    assert np.asarray(kernels.value_and_gradient(forced.kernel, theta)) == pytest.approx(
-        kernels.value_and_gradient(plain.kernel, theta), rel=1e-7
-    )
+    found, expected = (np.asarray(kernels.value_and_gradient(model.kernel, theta)) for model in (forced, plain))
+    assert found == pytest.approx(expected, rel=1e-7)
     assert "while[" not in str(jax.make_jaxpr(jax.grad(forced.kernel.loglik))(theta))
 
 

@@ -61,9 +61,8 @@ def test_gradient_is_right_at_equal_and_zero_rates(x64):
     for rates in ([0.3] * 6, [0.3, 0, 0.2, 0, 0.1, 0.4]):
         params = dict(zip(model.names, map(float, rates), strict=True))
         for name, slope in jax.grad(model.loglik)(params).items():
-            assert slope == pytest.approx(
-                (model.loglik(params | {name: params[name] + 1e-8}) - model.loglik(params)) / 1e-8, rel=1e-4
-            )
+            rise = model.loglik(params | {name: params[name] + 1e-8}) - model.loglik(params)
+            assert float(slope) == pytest.approx(float(rise) / 1e-8, rel=1e-4)
     gradient = kernels.value_and_gradient(awkward(levs=24).kernel, np.array([1, 0.3, 0.3, 0, 5, 0, 0, 0, 5.0]))
     assert np.isfinite(np.asarray(gradient)).all()
 
@@ -75,11 +74,11 @@ def test_callers_transformations(x64):
         return model.loglik(SIGMOID | {"sig2": pair[0], "M_f": pair[1]})
 
     point, slopes = jnp.array([1.0, 5.0]), jax.jit(jax.vmap(jax.grad(loglik)))
-    differences = (slopes(point + 1e-5 * jnp.eye(2)) - slopes(point - 1e-5 * jnp.eye(2))) / 2e-5
+    differences = np.asarray(slopes(point + 1e-5 * jnp.eye(2)) - slopes(point - 1e-5 * jnp.eye(2))) / 2e-5
     assert np.asarray(jax.jit(jax.hessian(loglik))(point)) == pytest.approx(differences, rel=1e-5, abs=1e-6)
     batch = jnp.array([[0.1, 4.0], [30.0, 6.0]])
-    assert np.asarray(jax.vmap(loglik)(batch)) == pytest.approx([loglik(pair) for pair in batch])
-    assert jax.jit(lambda: model.loglik(SIGMOID))() == pytest.approx(loglik(point))
+    assert np.asarray(jax.vmap(loglik)(batch)) == pytest.approx([float(loglik(pair)) for pair in batch])
+    assert jax.jit(lambda: model.loglik(SIGMOID))() == pytest.approx(float(loglik(point)))
 
 
 def test_float64_is_used_but_never_switched_on():

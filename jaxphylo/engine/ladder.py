@@ -71,7 +71,11 @@ class Ladder:
 
     def _climb(self, rung: Array, digits: Array, vectors: Array, transpose: bool = False) -> Array:
         matrix = take(self.rungs, rung)
-        return jnp.where((digits >> rung) & 1 == 1, (matrix.T if transpose else matrix) @ vectors, vectors)
+        # Transposing the vectors instead of the matrix keeps the product on XLA's fast path.
+        moved = (
+            lax.optimization_barrier(lax.optimization_barrier(vectors.T) @ matrix).T if transpose else matrix @ vectors
+        )
+        return jnp.where((digits >> rung) & 1 == 1, moved, vectors)
 
     def forward(self, vectors: Array, edges: Edges, transpose: bool = False) -> Array:
         digits, lowest, count, ticks = self._split(edges)

@@ -38,7 +38,9 @@ def default_starts(model: Model, space: Space) -> int:
     shapes = [curve.rate for curve in model.switching.curves]
     if any(shape.has_many_peaks for shape in shapes):
         return 16 if model.grid is None else 64
-    return 3 if len(space) <= 1 else 8 if len(space) <= 3 or model.classes == 1 and model.grid else 24
+    if len(space) <= 3 or (model.grid and model.classes == 1):
+        return 3 if len(space) <= 1 else 8
+    return 64 if len(space) <= 12 else 24
 
 
 class Search:
@@ -72,11 +74,14 @@ class Search:
         """A peak with one of its curves drawn afresh, or pushed to an extreme that few random starts reach."""
         curves = self.model.switching.curves
         fresh, z = space.draw(rng), space.z(theta)
+        rates = np.array([item.kind == "rate" for item in space.coordinates])
         if not curves or self.model.switching.constant:
-            return space.theta(np.where(rng.random(len(z)) < 0.5, fresh, z))
+            # Neighbouring rates are often the two directions of one change, so they move as a run.
+            chosen = np.roll(np.arange(len(z)) <= rng.integers(max(len(z) // 2, 1)), rng.integers(max(len(z), 1)))
+            faster = rates * rng.uniform(2, 5) * (rng.random() < 0.3)
+            return space.theta(space.clip(np.where(chosen, fresh + faster, z)))
         _, first, stop = curves[rng.integers(len(curves))]
         chosen = np.isin(space.free, self.model.names[first:stop])
-        rates = np.array([item.kind == "rate" for item in space.coordinates])
         move = rng.random()
         if move < 0.15 and rates.any():  # the same equilibrium, reached much faster
             return space.theta(space.clip(z + rates * rng.uniform(2, 6)))
