@@ -7,19 +7,26 @@ from jaxphylo.inference.optimizers import Objective, Peak
 from jaxphylo.inference.space import Space
 from jaxphylo.models import kernels
 from jaxphylo.models.base import Model, parsimony_changes
+from jaxphylo.models.kernels import Kernel
 from jaxphylo.models.rates import Sigmoid, Step
 
 _WITHIN_INTERVAL = 1.92  # the drop in log-likelihood at the ends of a 95% interval
 _NO_LOSS = 1e-6
+_HOPELESS = 15.0  # a drop on the survey's grid that the real one need not confirm
 _FEW_TIPS, _FEW_CHANGES = 5, 5
 
 
 def diagnose(
-    model: Model, space: Space, peak: Peak, grid_error: float | None
+    model: Model, space: Space, survey: Kernel, peak: Peak, grid_error: float | None
 ) -> tuple[Peak, dict[str, str], list[str], list[str]]:
     """The peak, moved onto any bound that is as good; those bounds; unidentified parameters; and notes."""
-    objective = Objective(model.kernel, space)
+    objective, rough = Objective(model.kernel, space), Objective(survey, space)
     z, loglik = space.z(peak.theta), peak.loglik
+    hopeless = rough(z)[0] + _HOPELESS
+
+    def height(point: NDArray) -> float:
+        return -np.inf if rough(point)[0] > hopeless else -objective(point)[0]
+
     at_bounds, open_above = {}, []
     for index, item in enumerate(space.coordinates):
         heights = {}
@@ -28,7 +35,7 @@ def diagnose(
             if abs(bound[index] - z[index]) < 1e-6:
                 heights[side], at_bounds[item.name] = loglik, side
             elif item.kind in ("rate", "slope") and item.name not in at_bounds:
-                heights[side] = -objective(moved)[0]
+                heights[side] = height(moved)
                 if heights[side] > loglik - _NO_LOSS and (item.kind == "rate" or side == "upper"):
                     z, loglik, at_bounds[item.name] = moved, heights[side], side
         if heights.get("upper", -np.inf) > loglik - _WITHIN_INTERVAL and item.name not in space.constraints.bounds:
@@ -37,7 +44,7 @@ def diagnose(
     large = rates & (z > 1) & (space.upper - z > 5)
     if large.sum() > 1:  # rates can grow together, keeping their equilibrium, where none can alone
         faster = z + large * (space.upper - z)[large].min()
-        if -objective(faster)[0] > loglik - _WITHIN_INTERVAL:
+        if height(faster) > loglik - _WITHIN_INTERVAL:
             open_above += [name for name, grows in zip(space.free, large, strict=True) if grows]
     peak = _with_exact_zeros(model, space, peak._replace(loglik=loglik, theta=space.theta(z)), at_bounds)
 

@@ -11,7 +11,7 @@ from jaxphylo import __version__
 from jaxphylo.engine.runtime import in_float64
 from jaxphylo.errors import InputError, require_count
 from jaxphylo.inference.diagnostics import diagnose
-from jaxphylo.inference.optimizers import THOROUGH, Objective, Peak, climber, in_threads
+from jaxphylo.inference.optimizers import climber, in_threads
 from jaxphylo.inference.result import Fit
 from jaxphylo.inference.search import Search, default_starts
 from jaxphylo.inference.space import Constraints
@@ -51,12 +51,8 @@ def fit(
     seed = require_count("seed", seed, 0)
     with tqdm(desc="Fitting", unit=" starts", delay=2, leave=False, disable=None if progress else True) as bar:
         search = Search(model, constraints, climber(optimizer), lambda done: bar.update(done - bar.n))
-        count = (
-            default_starts(model, search.space)
-            if starts is None
-            else require_count("starts", starts, 0 if given else 1)
-        )
-        bar.total = count
+        count = starts if starts is None else require_count("starts", starts, 0 if given else 1)
+        bar.total = default_starts(model, search.space) if count is None else count
         # Compilation uses one core, so the final program compiles while the survey's does.
         middle = search.space.theta(search.space.middle())
         _, found = in_threads(
@@ -72,7 +68,7 @@ def fit(
                 "can produce the observed states."
             )
         bar.set_description("Checking the peak")
-        best, converged = _settle(search, model, found.best)
+        best, converged = search.settle(model.kernel, found.best)
         grid_error = None
         while check_grid and (finer := model.finer()):
             # The error falls fourfold with each halving of the bins, so the change is three quarters of it.
@@ -81,8 +77,8 @@ def fit(
                 break
             bar.set_description(f"Refining the grid to {finer.levs} bins")
             model = finer
-            best, converged = _settle(search, model, search.polish(model.kernel, [best.theta])[0])
-    best, at_bounds, unidentified, notes = diagnose(model, search.space, best, grid_error)
+            best, converged = search.settle(model.kernel, search.polish(model.kernel, [best.theta], near=True)[0])
+    best, at_bounds, unidentified, notes = diagnose(model, search.space, search.survey[0], best, grid_error)
     return Fit(
         model=model,
         params=dict(zip(model.names, best.theta.tolist(), strict=True)),
@@ -109,13 +105,3 @@ def fit(
 
 def _levs_given(model: Model) -> bool:
     return model.arguments.get("levs") != "auto"
-
-
-def _settle(search: Search, model: Model, peak: Peak) -> tuple[Peak, bool]:
-    """Restart from the peak until no nearby point is better, and say whether that happened."""
-    objective = Objective(model.kernel, search.space)
-    for _ in range(4):
-        if objective.is_minimum(search.space.z(peak.theta)):
-            return peak, True
-        peak = max(peak, search.polish(model.kernel, [peak.theta], effort=THOROUGH)[0], key=lambda item: item.loglik)
-    return peak, objective.is_minimum(search.space.z(peak.theta))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import lru_cache
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -80,66 +81,73 @@ class Objective:
 
     def __init__(self, kernel: Kernel, space: Space) -> None:
         self.kernel, self.space = kernel, space
+        self._evaluate = lru_cache(16)(
+            lambda theta: np.asarray(kernels.value_and_gradient(kernel, np.frombuffer(theta)))
+        )
 
     def __call__(self, z: NDArray) -> tuple[float, NDArray]:
-        result = np.asarray(kernels.value_and_gradient(self.kernel, self.space.theta(z)))
+        result = self._evaluate(self.space.theta(z).tobytes())
         if not np.isfinite(result).all():
             return np.inf, np.zeros_like(z)
         return -result[0], -result[1:] @ self.space.jacobian(z)
 
-    def is_minimum(self, z: NDArray) -> bool:
-        """The slope is nearly zero or, as at a corner, no small step finds a better value."""
+    def is_minimum(self, z: NDArray, hessian: NDArray) -> bool:
+        """The slope is slight for this curvature or, as at a corner, no small step finds a better value."""
         value, gradient = self(z)
-        downhill = self.space.clip(z - gradient) - z
-        if not np.isfinite(value):
-            return False
+        downhill = np.where(np.abs(self.space.clip(z - gradient) - z) > 1e-6, -gradient, 0.0)
         directions = [downhill / max(np.linalg.norm(downhill), 1e-300), *np.diag(np.sign(downhill))]
-        steep = np.append(np.linalg.norm(downhill), np.abs(downhill)) > 0.02
-        return not any(
+        return bool(np.isfinite(value)) and not any(
             self(self.space.clip(z + size * direction))[0] < value - 1e-3
-            for direction, worth_trying in zip(directions, steep, strict=True)
+            for direction in directions
+            if direction @ downhill > 0.02 * np.sqrt(max(direction @ hessian @ direction, 1))
             for size in (1e-3, 1e-2, 1e-1)
-            if worth_trying
         )
 
 
-def lbfgsb(objective: Objective, start: NDArray, effort: Effort) -> Peak:
-    space = objective.space
-    best, calls, history = (np.inf, start), 0, []
+class Trail:
+    """An objective that remembers its best point, and is finite everywhere once it has one."""
 
-    def evaluate(z: NDArray) -> tuple[float, NDArray]:
-        nonlocal best, calls
-        value, gradient = objective(z)
-        calls += 1
-        if value < best[0]:
-            best = value, z.copy()
-        if np.isinf(value) and np.isfinite(best[0]):
-            # The line search cannot use infinity. A bowl around the best point sends it back.
-            away = z - best[1]
-            return best[0] + 10 * (1 + away @ away), 20 * away
+    def __init__(self, objective: Objective, start: NDArray) -> None:
+        self.objective, self.lowest, self.best, self.calls = objective, np.inf, start, 0
+        self(start)
+
+    def __call__(self, z: NDArray) -> tuple[float, NDArray]:
+        value, gradient = self.objective(z)
+        self.calls += 1
+        if value < self.lowest:
+            self.lowest, self.best = value, z.copy()
+        if np.isinf(value) and np.isfinite(self.lowest):
+            # A line search cannot use infinity. A bowl around the best point sends it back.
+            away = z - self.best
+            return self.lowest + 10 * (1 + away @ away), 20 * away
         return value, gradient
+
+    def peak(self) -> Peak:
+        return Peak(-self.lowest, self.objective.space.theta(self.best), self.calls)
+
+
+def lbfgsb(objective: Objective, start: NDArray, effort: Effort) -> Peak:
+    space, trail, history = objective.space, Trail(objective, start), []
 
     def stop_when_level(intermediate_result: Any) -> None:
         history.append(intermediate_result.fun)
         if len(history) > 4 and history[-5] - history[-1] < effort.gain:
             raise StopIteration
 
-    if not len(space):
-        evaluate(start)
-    else:
+    if len(space):
         # Within bounds, L-BFGS-B's first step is the whole gradient. Shrinking the coordinates keeps it local.
-        stretch = np.sqrt(max(1.0, float(np.linalg.norm(evaluate(start)[1]))))
+        stretch = np.sqrt(max(1.0, float(np.linalg.norm(objective(start)[1]))))
 
         def stretched(point: NDArray) -> tuple[float, NDArray]:
-            value, gradient = evaluate(space.clip(point / stretch))
+            value, gradient = trail(space.clip(start + point / stretch))
             return value, gradient / stretch
 
         scipy.optimize.minimize(
             stretched,
-            start * stretch,
+            np.zeros(len(space)),
             jac=True,
             method="L-BFGS-B",
-            bounds=scipy.optimize.Bounds(space.lower * stretch, space.upper * stretch),
+            bounds=scipy.optimize.Bounds((space.lower - start) * stretch, (space.upper - start) * stretch),
             callback=stop_when_level,
             options={
                 "maxiter": effort.iterations,
@@ -149,7 +157,7 @@ def lbfgsb(objective: Objective, start: NDArray, effort: Effort) -> Peak:
                 "maxls": 12,
             },
         )
-    return Peak(-best[0], space.theta(best[1]), calls)
+    return trail.peak()
 
 
 Climber = Callable[[Objective, list[NDArray], Effort], list[Peak]]

@@ -1,11 +1,13 @@
 """Find the highest peak: survey many starts on a cheap likelihood, then polish the best on the real one."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxphylo.inference.newton import curvature, finish
 from jaxphylo.inference.optimizers import (
     ROUGH,
     THOROUGH,
@@ -13,6 +15,7 @@ from jaxphylo.inference.optimizers import (
     Effort,
     Objective,
     Peak,
+    climb_with_scipy,
     in_threads,
     softened,
 )
@@ -24,6 +27,7 @@ from jaxphylo.models.parameters import Restriction
 SAME_PEAK = 0.05  # log-likelihoods closer than this count as one peak
 _SOFTNESS = (0.03, 3e-3, 3e-4, 3e-5, 0.0)  # corners are sharpened step by step
 _BATCH = 8
+_DECISIVE = 50.0  # a gain in log-likelihood that dwarfs the differences between chance peaks
 _REFINE = Effort(200, 1e-4)
 
 
@@ -37,10 +41,18 @@ class Found(NamedTuple):
 def default_starts(model: Model, space: Space) -> int:
     shapes = [curve.rate for curve in model.switching.curves]
     if any(shape.has_many_peaks for shape in shapes):
-        return 16 if model.grid is None else 64
+        return 64
     if len(space) <= 3 or (model.grid and model.classes == 1):
         return 3 if len(space) <= 1 else 8
     return 64 if len(space) <= 12 else 24
+
+
+def _affordable(model: Model, kernel: Any, starts: int) -> int:
+    """The starts that suffice for clear-cut data. A likelihood costs about tips times states squared."""
+    if model.grid is None and not model.switching.constant:
+        starts = min(starts, 2 * _BATCH)
+    states = len(model.switching.index) * len(kernel.grid.points) if hasattr(kernel, "grid") else len(model.states)
+    return min(starts, max(_BATCH, int(3e8 / (model.tree.n_tips * max(states, 1) ** 2))))
 
 
 class Search:
@@ -52,23 +64,46 @@ class Search:
         self.has_corners = any(curve.rate.has_corners for curve in model.switching.curves)
         self._climber, self.evaluations = climb, 0
 
+    def _objective(self, kernel: Kernel, space: Space, softness: float) -> Objective:
+        return Objective(softened(kernel, softness) if self.has_corners else kernel, space)
+
     def _climb(
-        self, kernel: Kernel, space: Space, thetas: list[NDArray], effort: Effort, softness: float
+        self, kernel: Kernel, space: Space, thetas: list[NDArray], effort: Effort, softness: float, near: bool = False
     ) -> list[Peak]:
-        objective = Objective(softened(kernel, softness) if self.has_corners else kernel, space)
-        peaks = self._climber(objective, [space.z(theta) for theta in thetas], effort)
+        if not thetas:
+            return []
+        objective, starts = self._objective(kernel, space, softness), [space.z(theta) for theta in thetas]
+        if near and self._climber is climb_with_scipy:
+            guide = self._objective(self.survey[0], space, softness)
+            peaks = in_threads(lambda z: finish(objective, z, curvature(guide, z), effort), starts)
+        else:
+            peaks = self._climber(objective, starts, effort)
         self.evaluations += sum(peak.evaluations for peak in peaks)
         return peaks
 
     def polish(
-        self, kernel: Kernel, thetas: list[NDArray], space: Space | None = None, effort: Effort = THOROUGH
+        self,
+        kernel: Kernel,
+        thetas: list[NDArray],
+        space: Space | None = None,
+        effort: Effort = THOROUGH,
+        near: bool = False,
     ) -> list[Peak]:
+        """`near` says that the points are close to their peaks, where the survey's curvature saves steps."""
         space = self.space if space is None else space
         stages = _SOFTNESS[1:] if effort == THOROUGH else (1e-3, 0.0)
         for softness in stages if self.has_corners else (0.0,):
-            peaks = self._climb(kernel, space, thetas, effort, softness)
+            peaks = self._climb(kernel, space, thetas, effort, softness, near)
             thetas = [peak.theta for peak in peaks]
         return peaks
+
+    def settle(self, kernel: Kernel, peak: Peak) -> tuple[Peak, bool]:
+        """Restart from the peak until no nearby point is better, and say whether that happened."""
+        objective, restarts = Objective(kernel, self.space), 4
+        hessian = curvature(Objective(self.survey[0], self.space), self.space.z(peak.theta))
+        while not (converged := objective.is_minimum(self.space.z(peak.theta), hessian)) and restarts:
+            peak, restarts = max(peak, self.polish(kernel, [peak.theta])[0], key=_height), restarts - 1
+        return peak, converged
 
     def _variant(self, space: Space, theta: NDArray, rng: np.random.Generator) -> NDArray:
         """A peak with one of its curves drawn afresh, or pushed to an extreme that few random starts reach."""
@@ -90,6 +125,7 @@ class Search:
             z[rng.choice(np.flatnonzero(chosen & rates))] += rng.uniform(2, 7)
         return space.theta(space.clip(z))
 
+    @cached_property
     def survey(self) -> tuple[Kernel, Space]:
         """The cheap likelihood, and the space in which it is valid."""
         constraints = self.constraints
@@ -98,26 +134,30 @@ class Search:
             return self.model.kernel, self.space
         return kernel, Space(self.model, constraints.within(Restriction(held)))
 
-    def _explore(self, kernel: Kernel, space: Space, starts: int, seed: int) -> tuple[list[Peak], list[NDArray]]:
-        """A rough peak per start, and the best point of each simpler model inside this one."""
+    def _explore(
+        self, kernel: Kernel, space: Space, starts: int, enough: int, seed: int
+    ) -> tuple[list[Peak], list[Peak]]:
+        """A rough peak per start, and the best of each simpler model inside this one.
+
+        `enough` starts suffice if the data reject the simplest model decisively.
+        """
         rng, constraints = np.random.default_rng(seed), space.constraints
 
         def explore(within: Space, thetas: list[NDArray]) -> list[Peak]:
             return self._climb(kernel, within, thetas, ROUGH, _SOFTNESS[0])
 
         # Starting from each simpler model's best keeps this one from scoring below it.
-        simple = [space.theta(space.middle())]
-        for restriction in self.model.declared.nested if starts else []:
+        simple = [Peak(-np.inf, space.theta(space.middle()), 0)]
+        for restriction in self.model.declared.nested:
             inner = Space(self.model, constraints.within(restriction))
-            tries = [
-                *simple[-2:],
-                *(inner.theta(inner.draw(rng)) for _ in range(min(2 * len(inner), starts) - 1)),
-            ]
-            simple.append(max(explore(inner, tries), key=_height).theta)
+            draws = min(2 * len(inner), starts if enough == starts else enough // 4) - 1
+            tries = [*(peak.theta for peak in simple[-2:]), *(inner.theta(inner.draw(rng)) for _ in range(draws))]
+            simple.append(max(explore(inner, tries), key=_height))
+        decisive = simple[1].loglik + _DECISIVE if len(simple) > 1 else np.inf
         peaks: list[Peak] = []
-        while len(peaks) < starts:
+        while len(peaks) < (enough if any(peak.loglik > decisive for peak in peaks) else starts):
             leaders = [peak.theta for peak in _distinct(peaks, 4, 5.0)]
-            batch = [] if peaks else [*simple[:0:-1], simple[0]]
+            batch = [] if peaks else [peak.theta for peak in reversed(simple)]
             while len(batch) < _BATCH:
                 vary = len(peaks) > _BATCH and len(batch) % 4
                 batch.append(
@@ -127,34 +167,37 @@ class Search:
                 )
             peaks += explore(space, batch[: starts - len(peaks)])
             self.report(len(peaks))
-        return peaks, simple
+        return peaks, simple[1:]
 
     def survey_height(self, starts: int, seed: int) -> float:
         """The survey's best log-likelihood, without the polish on the real grid."""
-        kernel, space = self.survey()
-        best = max(self._explore(kernel, space, starts, seed)[0], key=_height)
+        kernel, space = self.survey
+        best = max(self._explore(kernel, space, starts, starts, seed)[0], key=_height)
         return self.polish(kernel, [best.theta], space, _REFINE)[0].loglik
 
-    def run(self, starts: int, given: list[Mapping[str, float]], seed: int) -> Found:
+    def run(self, starts: int | None, given: list[Mapping[str, float]], seed: int) -> Found:
         peaks: list[Peak] = []
-        simple, leading = [self.space.theta(self.space.middle())], []
-        if starts:
-            kernel, space = self.survey()
-            peaks, simple = self._explore(kernel, space, starts, seed)
-            leading = self.polish(kernel, [peak.theta for peak in _distinct(peaks, 6, 3.0)], space, _REFINE)
+        simple: list[Peak] = []
+        leading = []
+        if starts != 0:
+            kernel, space = self.survey
+            most = starts or default_starts(self.model, self.space)
+            peaks, simple = self._explore(kernel, space, most, starts or _affordable(self.model, kernel, most), seed)
+            leaders = [peak.theta for peak in _distinct(peaks, 6, 3.0)]
+            leading = self.polish(kernel, leaders, space, _REFINE, near=self.has_corners)
         objective = Objective(self.model.kernel, self.space)
 
         def scored(thetas: list[NDArray]) -> list[Peak]:
             return in_threads(lambda theta: Peak(-objective(self.space.z(theta))[0], theta, 1), thetas)
 
         candidates = scored([peak.theta for peak in _distinct(leading, 6, 3.0)])
-        own = [self.space.theta(self.space.completed(start, simple[-1])) for start in given]
-        finals = self.polish(
-            self.model.kernel,
-            own + [peak.theta for peak in _distinct(candidates, 2 if self.model.grid else 4, 1.5)],
-        )
-        if missed := [peak.theta for peak in scored(simple[1:]) if peak.loglik > max(map(_height, finals)) - 0.5]:
-            finals += self.polish(self.model.kernel, missed)
+        otherwise = simple[-1].theta if simple else self.space.theta(self.space.middle())
+        own = [self.space.theta(self.space.completed(start, otherwise)) for start in given]
+        finalists = [peak.theta for peak in _distinct(candidates, 4, 1.5)]
+        finals = self.polish(self.model.kernel, own) + self.polish(self.model.kernel, finalists, near=True)
+        inner = scored([peak.theta for peak in simple if peak.loglik > max(map(_height, peaks)) - _DECISIVE])
+        missed = [peak.theta for peak in inner if peak.loglik > max(map(_height, finals)) - 0.5]
+        finals += self.polish(self.model.kernel, missed)
         best, *others = _distinct(finals + candidates, 6, 4.0)
         top = max(map(_height, peaks), default=np.inf)
         agreeing = sum(peak.loglik > top - 2 * SAME_PEAK for peak in peaks) * any(

@@ -13,14 +13,14 @@ from scipy.special import chdtri
 
 from jaxphylo.engine.runtime import in_float64, program
 from jaxphylo.errors import InputError, listing, require_level
-from jaxphylo.inference.optimizers import Effort, Objective, Peak, climb_with_scipy, in_threads, softened
+from jaxphylo.inference.optimizers import Effort, Objective, climb_with_scipy, in_threads, softened
 from jaxphylo.inference.result import Fit
 from jaxphylo.inference.search import Search
 from jaxphylo.inference.space import Space
 from jaxphylo.models.base import curves
 from jaxphylo.models.kernels import Kernel
 
-_PROFILE = Effort(100, 1e-3)
+_PROFILE, _GUIDED = Effort(100, 1e-3), Effort(60, 3e-5)
 _FLAT = 1 / 36  # a curvature that leaves a standard error of 6 in the optimiser's coordinates
 
 
@@ -70,11 +70,12 @@ class _Profile:
     def _value(self, z: float) -> float:
         return float(self.line.theta(np.array([z]))[self.index])
 
-    def _at(self, z: float, starts: list[NDArray]) -> tuple[float, NDArray]:
+    def _at(self, z: float, start: NDArray) -> tuple[float, NDArray]:
         """The root of the drop, as a share of the allowed one's (nearly linear in z), and the best point."""
         fit = self.fit
         space = Space(fit.model, replace(fit.constraints, fixed=fit.constraints.fixed | {self.name: self._value(z)}))
-        peak: Peak = max(self.search.polish(fit.model.kernel, starts, space, _PROFILE), key=lambda item: item.loglik)
+        smooth = not self.search.has_corners  # next to a corner, the curvature misleads
+        (peak,) = self.search.polish(fit.model.kernel, [start], space, _GUIDED if smooth else _PROFILE, near=smooth)
         return float(np.sqrt(np.clip((fit.loglik - peak.loglik) / self.drop, 0, 25))), peak.theta
 
     def end(self, sign: int) -> float:
@@ -95,7 +96,7 @@ class _Profile:
                 z = near + sign * min(step, abs(bound - near))
             else:
                 z = near + (far - near) * np.clip((1 - near_height) / (far_height - near_height), 0.05, 0.95)
-            height, found = self._at(z, [theta])
+            height, found = self._at(z, theta)
             if abs(height - 1) < 2e-3 or (far is not None and abs(far - near) < 1e-4):
                 break
             if height < 1:
@@ -140,7 +141,7 @@ def plausible_parameters(fit: Fit, level: float) -> NDArray:
         return fit.cache["band", level]
     model, drop = fit.model, _drop(level)
     search = Search(model, fit.constraints, climb_with_scipy)
-    kernel, space = search.survey()
+    kernel, space = search.survey
     peaks = search.polish(kernel, [fit.theta, *(np.array(theta) for _, theta in fit.other_peaks)], space, _PROFILE)
     floor = peaks[0].loglik - drop
     objective = Objective(softened(kernel, 1e-3) if search.has_corners else kernel, space)

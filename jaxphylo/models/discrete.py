@@ -1,5 +1,6 @@
 """Models of discrete traits alone (Lewis 2001; Pagel 1994; Beaulieu, O'Meara & Donoghue 2013)."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from jaxphylo.engine.runtime import in_float64
 from jaxphylo.errors import InputError, require_choice, require_count
 from jaxphylo.models.base import Dynamics, Model, Params, padded, parsimony_changes
 from jaxphylo.models.kernels import DiscreteKernel, discrete_generator
+from jaxphylo.models.rates import Context
 from jaxphylo.models.switching import Declaration, add_constant_rates, add_directions, add_mk_rates, tying
 
 
@@ -111,6 +113,12 @@ class OrderedMk(DiscreteModel):
         self.switching = add_directions(self.declared, rate, degree, ("up", "down"))
         self.title, self.axis = f"ordered Mk, {curve_title(self.declared)}", trait.name
         self._finish()
+
+    @cached_property
+    def context(self) -> Context:
+        """Rates can differ a thousandfold along the order, and rounding off must not swamp the slow ones."""
+        slow = max(parsimony_changes(self.tree, self.discrete), 1) / self.tree.total_length
+        return super().context._replace(rate=np.minimum(slow, self.declared.scales.rate))
 
     @property
     def _shape(self) -> tuple[int, int]:
