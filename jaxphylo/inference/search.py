@@ -41,7 +41,7 @@ class Found(NamedTuple):
 def default_starts(model: Model, space: Space) -> int:
     shapes = [curve.rate for curve in model.switching.curves]
     if any(shape.has_many_peaks for shape in shapes):
-        return 64
+        return 64 if model.grid else 128
     if len(space) <= 3 or (model.grid and model.classes == 1):
         return 3 if len(space) <= 1 else 8
     return 64 if len(space) <= 12 else 24
@@ -115,7 +115,7 @@ class Search:
             chosen = np.roll(np.arange(len(z)) <= rng.integers(max(len(z) // 2, 1)), rng.integers(max(len(z), 1)))
             faster = rates * rng.uniform(2, 5) * (rng.random() < 0.3)
             return space.theta(space.clip(np.where(chosen, fresh + faster, z)))
-        _, first, stop = curves[rng.integers(len(curves))]
+        shape, first, stop = curves[rng.integers(len(curves))]
         chosen = np.isin(space.free, self.model.names[first:stop])
         move = rng.random()
         if move < 0.15 and rates.any():  # the same equilibrium, reached much faster
@@ -123,6 +123,10 @@ class Search:
         z = np.where(chosen, fresh, z)
         if move < 0.7 and (chosen & rates).any():
             z[rng.choice(np.flatnonzero(chosen & rates))] += rng.uniform(2, 7)
+        elif move < 0.8 and shape.has_corners and chosen.any():  # a polynomial, cut to zero over part of its range
+            places = np.flatnonzero(chosen)[:: rng.choice([-1, 1])]
+            cut = places[: rng.integers(1, max(len(places), 2))]
+            z[cut] = -np.sort(rng.uniform(0, 5, len(cut)))[::-1]
         return space.theta(space.clip(z))
 
     @cached_property
