@@ -79,8 +79,9 @@ class Ladder:
 
     def forward(self, vectors: Array, edges: Edges, transpose: bool = False) -> Array:
         digits, lowest, count, ticks = self._split(edges)
-        vectors = lax.fori_loop(lowest, count, lambda rung, v: self._climb(rung, digits, v, transpose), vectors)
-        return self.series.apply(vectors, ticks, transpose)
+        # The factors commute. With the loop last, XLA cannot fuse the series into a transposed, scalar write.
+        vectors = self.series.apply(vectors, ticks, transpose)
+        return lax.fori_loop(lowest, count, lambda rung, v: self._climb(rung, digits, v, transpose), vectors)
 
     def backward(self, cotangents: Array, edges: Edges) -> Array:
         return self.forward(cotangents, edges, transpose=True)
