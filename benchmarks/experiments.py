@@ -20,8 +20,13 @@ SIGMOID = {
 QUADRATIC = {"c0_f": 2.75, "c1_f": -1.0, "c2_f": 0.1, "c0_b": 0.25, "c1_b": 1.0, "c2_b": -0.1}
 
 
+def files(name):
+    return CASES / name / "tree.nwk", CASES / name / "traits.csv"
+
+
 def case(name):
-    return jp.read_tree(CASES / name / "tree.nwk"), jp.read_traits(CASES / name / "traits.csv")
+    tree, traits = files(name)
+    return jp.read_tree(tree), jp.read_traits(traits)
 
 
 def sigmoid_data(seed, tips=200):

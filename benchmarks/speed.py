@@ -14,7 +14,14 @@ import pandas as pd
 
 import jaxphylo as jp
 from benchmarks import baselines
-from benchmarks.experiments import CASES, OUT, QUADRATIC, SIGMOID, case, quadratic_data, sigmoid_data
+from benchmarks.experiments import OUT, QUADRATIC, SIGMOID, case, files, quadratic_data, sigmoid_data
+
+BOTH = ["--discrete=x", "--continuous=y"]
+# A child's peak memory starts at its parent's, so a small process stands between.
+MEASURE = """import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def median_seconds(call, budget=1.5):
@@ -160,40 +167,29 @@ class Benchmark:
         self.add(work, "phytools", {"ms": 1e3 * seconds})
         self.ratios[f"{work}: phytools"] = 1e3 * seconds / self.rows[work, "jaxphylo"]["ms"]
 
-    def command(self, work, *arguments):
+    def command(self, work, *arguments, states=("cold", "warm")):
+        command = [sys.executable, "-m", "jaxphylo", *map(str, arguments), "--device", self.device]
         with tempfile.TemporaryDirectory() as cache:
-            for state in ("cold", "warm"):
-                started = time.perf_counter()
-                command = [
-                    sys.executable,
-                    "-m",
-                    "jaxphylo",
-                    "fit",
-                    *map(str, arguments),
-                    "--device",
-                    self.device,
-                ]
-                process = subprocess.Popen(
-                    command, stdout=subprocess.DEVNULL, env=os.environ | {"JAXPHYLO_CACHE": cache}
-                )
-                _, status, usage = os.wait4(process.pid, 0)
-                if status:
-                    raise click.ClickException(f"{work} failed.")
-                self.add(
-                    work,
-                    f"jaxphylo, {state}",
-                    {"ms": 1e3 * (time.perf_counter() - started), "MB": usage.ru_maxrss / 1e3},
-                )
+            for state in states:
+                environment = os.environ | {"JAXPHYLO_CACHE": cache}
+                report = subprocess.check_output([sys.executable, "-c", MEASURE, *command], env=environment)
+                seconds, kilobytes = map(float, report.split())
+                self.add(work, f"jaxphylo, {state}", {"ms": 1e3 * seconds, "MB": kilobytes / 1e3})
 
-    def fits(self):
-        both = ["--discrete", "x", "--continuous", "y"]
-        self.command("whole sigmoid fit", CASES / "blog-sigmoid/tree.nwk", CASES / "blog-sigmoid/traits.csv", *both)
-        files = [CASES / "blog-quadratic/tree.nwk", CASES / "blog-quadratic/traits.csv"]
-        self.command("whole quadratic fit", *files, "--discrete", "count", "--model", "polynomial")
-        tree, traits = sigmoid_data(2, 30)
+    def simulated_fit(self, tips, **options):
+        tree, traits = sigmoid_data(2, tips)
         jp.write_tree(tree, OUT / "tree.nwk")
         jp.write_table(traits, OUT / "traits.csv")
-        self.command("whole sigmoid fit, 30 tips", OUT / "tree.nwk", OUT / "traits.csv", *both)
+        self.command(f"whole sigmoid fit, {tips:,} tips", "fit", OUT / "tree.nwk", OUT / "traits.csv", *BOTH, **options)
+
+    def fits(self):
+        self.command("whole sigmoid fit", "fit", *files("blog-sigmoid"), *BOTH)
+        self.command("whole quadratic fit", "fit", *files("blog-quadratic"), "--discrete=count", "--model=polynomial")
+        self.simulated_fit(30)
+
+    def long_runs(self):
+        self.command("test with 99 replicates", "test", *files("blog-sigmoid"), *BOTH, states=["cold"])
+        self.simulated_fit(5000, states=["cold"])
 
     def r_fit(self):
         if self.has_r:
@@ -224,7 +220,7 @@ class Benchmark:
         )
 
 
-SECTIONS = ["main_models", "grids", "trees", "family", "fits", "r_fit", "batches", "machine"]
+SECTIONS = ["main_models", "grids", "trees", "family", "fits", "long_runs", "r_fit", "batches", "machine"]
 
 
 @click.command(help=__doc__)

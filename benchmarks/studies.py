@@ -9,13 +9,20 @@ from benchmarks.experiments import OUT, QUADRATIC, SIGMOID, quadratic_data, sigm
 from jaxphylo.inference.batch import Runner
 from jaxphylo.inference.correlation import chi_square_test
 from jaxphylo.inference.resampling import TEST_STARTS, likelihood_ratio, replicate_data
+from tests import cases
 
+MAIN_MODELS = {"sigmoid": "mle", "polynomial": "flat"}
 QUIET = {"progress": False, "check_grid": False}
 CONSTANT = {"sig2": 0.1, "q_f": 0.035, "q_b": 0.045}
 HIDDEN = {"q_A": 0.005, "q_B": 0.15, "q_class_A_B": 0.01, "q_class_B_A": 0.01}
 
 
 def experiment(kind, seed):
+    if kind == "reference":  # the tests' sigmoid and polynomial cases in turn, with default settings
+        records = [item for item in cases.records("evaluations") if item[1]["model"] in MAIN_MODELS]
+        chosen = list({(name, record["model"]): (name, record) for name, record in records}.values())
+        name, record = chosen[seed % len(chosen)]
+        return cases.build(name, record | {"levs": None, "root": MAIN_MODELS[record["model"]]})
     if kind == "quadratic":
         tree, traits = quadratic_data(seed)
         return jp.OrderedMk(tree, traits["x"], states=range(11)), QUADRATIC
@@ -93,7 +100,7 @@ def run(study, kind, datasets):
 def report_tests(datasets):
     null = run(tests, "null", datasets)
     for kind in ("null", "hidden", "dependent"):
-        table = null if kind == "null" else run(tests, kind, datasets // 8)
+        table = null if kind == "null" else run(tests, kind, datasets // 4)
         exceeding = (null["replicate"].to_numpy() >= table["observed"].to_numpy()[:, None]).sum(1)
         rejects = table.assign(**{"sigmoid p": (1 + exceeding) / (1 + len(null))}).filter(like=" p") <= 0.05
         if "beats hidden" in table:
@@ -110,7 +117,7 @@ def report_tests(datasets):
     "--model",
     "kinds",
     multiple=True,
-    type=click.Choice(["quadratic", "sigmoid"]),
+    type=click.Choice(["quadratic", "sigmoid", "reference"]),
     default=["quadratic", "sigmoid"],
 )
 def main(study, datasets, kinds):

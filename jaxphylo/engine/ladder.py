@@ -70,12 +70,16 @@ class Ladder:
         return digits, lowest, self._rungs_for(edges.length.max()), self.rate * rest
 
     def _climb(self, rung: Array, digits: Array, vectors: Array, transpose: bool = False) -> Array:
-        matrix = take(self.rungs, rung)
-        # Transposing the vectors instead of the matrix keeps the product on XLA's fast path.
-        moved = (
-            lax.optimization_barrier(lax.optimization_barrier(vectors.T) @ matrix).T if transpose else matrix @ vectors
-        )
-        return jnp.where((digits >> rung) & 1 == 1, moved, vectors)
+        named = (digits >> rung) & 1 == 1
+
+        def climb(vectors: Array) -> Array:
+            matrix, barrier = take(self.rungs, rung), lax.optimization_barrier
+            # Transposing the vectors instead of the matrix keeps the product on XLA's fast path.
+            return jnp.where(named, barrier(barrier(vectors.T) @ matrix).T if transpose else matrix @ vectors, vectors)
+
+        if self.fixed or self.size < 100:  # a small product is quicker than the decision to skip it
+            return climb(vectors)
+        return lax.cond(trip_count(named) > 0, climb, lambda vectors: vectors, vectors)
 
     def forward(self, vectors: Array, edges: Edges, transpose: bool = False) -> Array:
         digits, lowest, count, ticks = self._split(edges)

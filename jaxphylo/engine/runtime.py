@@ -42,10 +42,15 @@ def _compiler_options() -> dict[str, Any]:
     return {}
 
 
-def program(function: Callable[..., R], static_argnums: tuple[int, ...] = ()) -> Callable[..., R]:
-    """`jax.jit` in float64 with our compiler options, which JAX allows only outside all other transformations."""
+def program(function: Callable[..., Any], static_argnums: tuple[int, ...] = ()) -> Any:
+    """`jax.jit` in float64 with our compiler options, which JAX allows only outside all other transformations.
+
+    The result's `prepare` takes the same arguments, and compiles without running.
+    """
     compiled = cache(lambda: jax.jit(function, static_argnums=static_argnums, compiler_options=_compiler_options()))
-    return in_float64(wraps(function)(lambda *args: compiled()(*args)))
+    run: Any = in_float64(wraps(function)(lambda *args: compiled()(*args)))
+    run.prepare = in_float64(lambda *args: compiled().lower(*args).compile())
+    return run
 
 
 def find_device(name: str | None) -> tuple[jax.Device, bool]:

@@ -53,15 +53,15 @@ def fit(
         search = Search(model, constraints, climber(optimizer), lambda done: bar.update(done - bar.n))
         count = starts if starts is None else require_count("starts", starts, 0 if given else 1)
         bar.total = default_starts(model, search.space) if count is None else count
-        # Compilation uses one core, so the final program compiles while the survey's does.
-        middle = search.space.theta(search.space.middle())
-        _, found = in_threads(
-            lambda task: task(),
-            [
-                lambda: kernels.value_and_gradient(model.kernel, middle),
-                lambda: search.run(count, given, seed),
-            ],
-        )
+
+        def compile_ahead() -> None:
+            """Compilation uses one core, so the last steps' programs compile while the survey's does."""
+            theta = search.space.theta(search.space.middle())
+            kernels.value_and_gradient.prepare(model.kernel, theta)
+            if check_grid and (finer := model.finer()):
+                kernels.value.prepare(finer.kernel, theta)
+
+        _, found = in_threads(lambda task: task(), [compile_ahead, lambda: search.run(count, given, seed)])
         if not np.isfinite(found.best.loglik):
             raise InputError(
                 "The likelihood is 0 at every start. Check that the allowed changes, fixed values and root "

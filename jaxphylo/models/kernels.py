@@ -75,11 +75,15 @@ def _close(rule: RootRule, prior: Array, roots: tuple[Root, ...]) -> Array:
     return rule.log_total(roots[0].vector.reshape(-1, 1), prior, jnp.ones(1)) + roots[0].log_scale
 
 
-def _loglik(kernel: Kernel, theta: Array) -> Array:
+@program
+def value(kernel: Kernel, theta: Array) -> Array:
     return kernel.loglik(theta)
 
 
-value, traceable_value = program(_loglik), jax.jit(_loglik)
+@jax.jit
+def traceable_value(kernel: Kernel, theta: Array) -> Array:
+    # In a caller's program the kernel is a constant, and folding it would make compile time grow with the tree.
+    return jax.lax.optimization_barrier(kernel).loglik(theta)
 
 
 @program
