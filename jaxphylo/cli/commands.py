@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -26,6 +27,8 @@ _PICTURES, _NEXUS = (
 
 
 def run(command: str, given: Any) -> None:
+    # Output redirected on Windows cannot hold every character, which must not cost a finished fit.
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     _keep_compiled_programs()
     {"fit": fit, "test": test, "simulate": simulate, "show": show}[command](given)
 

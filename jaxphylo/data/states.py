@@ -98,7 +98,8 @@ def from_labels(name: str, tips: Sequence[str], values: list[Any], states: Any, 
         if kind == "binary" and len(counts) > 2:
             rare = [label for label, _ in counts.most_common()[2:]]
             raise InputError(
-                f"{name} should have two states but has {listing(counts)}; see {_rows_with(tips, cells, rare)}. "
+                f"{name} should have two states but has {len(counts)} ({listing(map(repr, counts))}); "
+                f"see {_rows_with(tips, cells, rare)}. "
                 "Correct them, write an uncertain state as a&b or NA, or declare all states with states= (--states)."
             )
         by_spelling = Counter(str(label).lower() for label in counts)

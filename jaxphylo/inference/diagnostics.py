@@ -56,7 +56,7 @@ def diagnose(
         )
     if model.discrete and (changes := parsimony_changes(model.tree, model.discrete)) < max(_FEW_CHANGES, rates.sum()):
         notes.append(
-            f"The data need only {changes} changes of {model.discrete.name}: too few changes to say much about rates."
+            f"The parsimony score of {model.discrete.name} is {changes}: too few changes to say much about rates."
         )
     if grid_error is not None and not grid_error <= model.tolerance:
         notes.append(
@@ -102,7 +102,7 @@ def _shape_notes(model: Model, space: Space, theta: NDArray, open_above: list[st
             beyond = min((values < middle).sum(), (values > middle).sum())
             if beyond <= max(_FEW_TIPS, 0.02 * len(values)):
                 notes.append(
-                    f"The rate {label} changes where only {beyond} tips lie beyond, so this peak rests on a few "
+                    f"The rate {label} changes with only {beyond} of the tips beyond, so this peak rests on a few "
                     "extreme tips. Do not interpret the rate on that side."
                 )
     return notes, shapeless

@@ -69,7 +69,7 @@ def plot_rates(
         ax.fill_between([], [], color="0.3", alpha=0.18, linewidth=0, label=f"{level:.0%} band")
     _set_rate_scale(ax, model, rates, limits, log)
     _mark_trait(ax, model)
-    ax.legend(
+    legend = ax.legend(
         frameon=False,
         ncols=5,
         loc="lower center",
@@ -79,6 +79,8 @@ def plot_rates(
         handlelength=1.5,
         handletextpad=0.5,
     )
+    for line in legend.get_lines():  # a rug of many tips is too faint for its key
+        line.set_alpha(1)
     return finish(ax, model.axis, _RATE)
 
 

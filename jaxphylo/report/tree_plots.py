@@ -35,6 +35,13 @@ def _rows(tree: Tree) -> NDArray:
     return rows
 
 
+def _clade_sizes(tree: Tree) -> NDArray:
+    sizes = 1 * (np.arange(tree.n_nodes) < tree.n_tips)
+    for node, above in enumerate(tree.parent[:-1]):
+        sizes[above] += sizes[node]
+    return sizes
+
+
 def _draw(ax: Axes, tree: Tree, node: NDArray, time: NDArray, colour: NDArray, names: bool = True) -> None:
     """Points along the edges, grouped by node and in time order; each colours the stretch that follows it."""
     rows = _rows(tree)
@@ -44,10 +51,10 @@ def _draw(ax: Axes, tree: Tree, node: NDArray, time: NDArray, colour: NDArray, n
     forks = np.column_stack([time[first], rows[tree.parent[node[first]]]])
     segments = np.concatenate([np.stack([forks, points[first]], 1), np.stack([points[onward], points[onward + 1]], 1)])
     spacing = ax.bbox.height * 72 / ax.figure.dpi / tree.n_tips  # points per tip
-    width = float(np.clip(0.6 * spacing, 0.25, 2.5))
-    lines = LineCollection(
-        list(segments), colors=colour[np.append(first, onward)], linewidths=width, capstyle="projecting"
-    )
+    drawn = np.append(first, onward)
+    # On a large tree, the branches of large clades have room to be thicker.
+    widths = np.clip(0.6 * spacing * _clade_sizes(tree)[node[drawn]] ** 0.7, 0.25, np.clip(0.6 * spacing, 1.3, 2.5))
+    lines = LineCollection(list(segments), colors=colour[drawn], linewidths=widths, capstyle="projecting")
     lines.set_rasterized(len(segments) > 50_000)
     ax.add_collection(lines)
     ax.set(
