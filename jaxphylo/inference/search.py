@@ -41,7 +41,7 @@ class Found(NamedTuple):
 def default_starts(model: Model, space: Space) -> int:
     shapes = [curve.rate for curve in model.switching.curves]
     if any(shape.has_many_peaks for shape in shapes):
-        return 64 if model.grid else 128
+        return 64 if model.grid and model.tree.n_tips > 100 else 128  # small trees have more chance peaks
     if len(space) <= 3 or (model.grid and model.classes == 1):
         return 3 if len(space) <= 1 else 8
     return 64 if len(space) <= 12 else 24
@@ -109,7 +109,8 @@ class Search:
         """A peak with one of its curves drawn afresh, or pushed to an extreme that few random starts reach."""
         curves = self.model.switching.curves
         fresh, z = space.draw(rng), space.z(theta)
-        rates = np.array([item.kind == "rate" for item in space.coordinates])
+        kinds = np.array([item.kind for item in space.coordinates], str)
+        rates = kinds == "rate"
         if not curves or self.model.switching.constant:
             # Neighbouring rates are often the two directions of one change, so they move as a run.
             chosen = np.roll(np.arange(len(z)) <= rng.integers(max(len(z) // 2, 1)), rng.integers(max(len(z), 1)))
@@ -120,9 +121,13 @@ class Search:
         move = rng.random()
         if move < 0.15 and rates.any():  # the same equilibrium, reached much faster
             return space.theta(space.clip(z + rates * rng.uniform(2, 6)))
+        slopes, locations = (kinds == kind for kind in ("slope", "location"))
+        if move < 0.3 and locations.any():  # the same steps, in other gaps between the tips
+            return space.theta(space.clip(z + locations * rng.normal(size=len(z)) * 1.5))
         z = np.where(chosen, fresh, z)
-        if move < 0.7 and (chosen & rates).any():
-            z[rng.choice(np.flatnonzero(chosen & rates))] += rng.uniform(2, 7)
+        if move < 0.8 and (chosen & rates).any():  # a wall, beyond which one state cannot last
+            z[rng.choice(np.flatnonzero(chosen & rates))] += rng.uniform(2, 11)
+            z = np.where(chosen & slopes & (move < 0.6), space.upper, z)
         elif move < 0.8 and shape.has_corners and chosen.any():  # a polynomial, cut to zero over part of its range
             places = np.flatnonzero(chosen)[:: rng.choice([-1, 1])]
             cut = places[: rng.integers(1, max(len(places), 2))]
@@ -187,14 +192,14 @@ class Search:
             kernel, space = self.survey
             most = starts or default_starts(self.model, self.space)
             peaks, simple = self._explore(kernel, space, most, starts or _affordable(self.model, kernel, most), seed)
-            leaders = [peak.theta for peak in _distinct(peaks, 6, 3.0)]
+            leaders = [peak.theta for peak in _distinct(peaks, 12, 3.0, 0.01)]
             leading = self.polish(kernel, leaders, space, _REFINE, near=self.has_corners)
         objective = Objective(self.model.kernel, self.space)
 
         def scored(thetas: list[NDArray]) -> list[Peak]:
             return in_threads(lambda theta: Peak(-objective(self.space.z(theta))[0], theta, 1), thetas)
 
-        candidates = scored([peak.theta for peak in _distinct(leading, 6, 3.0)])
+        candidates = scored([peak.theta for peak in _distinct(leading, 8, 3.0, 0.003)])
         otherwise = simple[-1].theta if simple else self.space.theta(self.space.middle())
         own = [self.space.theta(self.space.completed(start, otherwise)) for start in given]
         finalists = [peak.theta for peak in _distinct(candidates, 4, 1.5)]
@@ -215,10 +220,10 @@ def _height(peak: Peak) -> float:
     return peak.loglik
 
 
-def _distinct(peaks: list[Peak], most: int, within: float) -> list[Peak]:
+def _distinct(peaks: list[Peak], most: int, within: float, apart: float = SAME_PEAK / 2) -> list[Peak]:
     """The highest peaks, leaving out repeats and those far below the best."""
     chosen: list[Peak] = []
     for peak in sorted(peaks, key=_height, reverse=True):
-        if not chosen or chosen[0].loglik - within < peak.loglik < chosen[-1].loglik - SAME_PEAK / 2:
+        if not chosen or chosen[0].loglik - within < peak.loglik < chosen[-1].loglik - apart:
             chosen.append(peak)
     return chosen[:most]
