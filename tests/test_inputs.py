@@ -70,7 +70,7 @@ NEXUS += "begin trees; translate 1 Aa_a, 2 'Bé_b', 3 C_c;\n"
     "content",
     [
         NEWICK[:-1],
-        gzip.compress(NEWICK.encode()),
+        gzip.compress(NEWICK.encode(), mtime=0),
         NEWICK.encode("utf-8-sig"),
         NEWICK.encode("utf-16"),
         NEWICK.replace(",", ",\r").encode("cp1252"),
