@@ -61,8 +61,9 @@ def test_gradient_is_right_at_equal_and_zero_rates(x64):
     for rates in ([0.3] * 6, [0.3, 0, 0.2, 0, 0.1, 0.4]):
         params = dict(zip(model.names, map(float, rates), strict=True))
         for name, slope in jax.grad(model.loglik)(params).items():
-            rise = model.loglik(params | {name: params[name] + 1e-8}) - model.loglik(params)
-            assert float(slope) == pytest.approx(float(rise) / 1e-8, rel=1e-4)
+            # One-sided, as a rate cannot go below zero, and of second order, as the curvature there is huge.
+            here, near, far = (float(model.loglik(params | {name: params[name] + step})) for step in (0, 1e-8, 2e-8))
+            assert float(slope) == pytest.approx((4 * near - 3 * here - far) / 2e-8, rel=1e-4)
     gradient = kernels.value_and_gradient(awkward(levs=24).kernel, np.array([1, 0.3, 0.3, 0, 5, 0, 0, 0, 5.0]))
     assert np.isfinite(np.asarray(gradient)).all()
 
