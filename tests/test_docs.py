@@ -7,12 +7,15 @@ import jax
 import nbclient
 import nbformat
 import pytest
+from click.testing import CliRunner
 from conftest import CACHE
+
+from jaxphylo.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
     path.name: "\n".join(blocks)
-    for path in sorted(ROOT.glob("docs/*.md"))
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if (blocks := re.findall(r"```python\n(.*?)```", path.read_text(encoding="utf-8"), re.DOTALL))
 }
 
@@ -20,6 +23,7 @@ PAGES = {
 @pytest.mark.parametrize("page", PAGES)
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    CliRunner().invoke(main, ["example", "lizards"])
     names = {}
     try:
         exec(PAGES[page], names)

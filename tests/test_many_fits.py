@@ -97,7 +97,7 @@ def test_bootstrap_test_finds_varying_rates():
 
 def test_correlation_test_finds_the_simulated_effect():
     tree, traits = load("blog-sigmoid")
-    test = jp.correlation_test(tree, traits["x"], traits["y"], replicates=2, levs=32)
+    test = jp.correlation_test(tree, traits["x"], traits["y"], replicates=2, levs=20)
     assert test.loglinear.p_value < 1e-6 and test.sigmoid.p_value == 1 / 3
     assert test.table.index[0] == "sigmoid" and "are associated with y" in test.conclusion
 
