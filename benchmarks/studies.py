@@ -84,7 +84,7 @@ def tests(kind, seed):
         jp.fit(jp.Pagel(tree, x, y > y.median(), dependent=which), starts=8, **QUIET) for which in ("neither", "both")
     )
     return record | {
-        "beats hidden": hidden.aic > best_aic + 2,
+        "beats hidden": bool(hidden.aic > best_aic + 2),
         "Pagel p": chi_square_test(independent, dependent).p_value,
     }
 
@@ -100,7 +100,7 @@ def run(study, kind, datasets):
 def report_tests(datasets):
     null = run(tests, "null", datasets)
     for kind in ("null", "hidden", "dependent"):
-        table = null if kind == "null" else run(tests, kind, datasets // 4)
+        table = null if kind == "null" else run(tests, kind, min(datasets, 30))
         exceeding = (null["replicate"].to_numpy() >= table["observed"].to_numpy()[:, None]).sum(1)
         rejects = table.assign(**{"sigmoid p": (1 + exceeding) / (1 + len(null))}).filter(like=" p") <= 0.05
         if "beats hidden" in table:
