@@ -28,6 +28,7 @@ SAME_PEAK = 0.05  # log-likelihoods closer than this count as one peak
 _SOFTNESS = (0.03, 3e-3, 3e-4, 3e-5, 0.0)  # corners are sharpened step by step
 _BATCH = 8
 _DECISIVE = 50.0  # a gain in log-likelihood that dwarfs the differences between chance peaks
+_MOST_STARTS, _CONFIRMED = 128, 5  # a default search goes on until this many starts agree
 _REFINE = Effort(200, 1e-4)
 
 
@@ -38,10 +39,13 @@ class Found(NamedTuple):
     others: list[Peak]  # lower peaks, which intervals must also cover
 
 
+def _has_many_peaks(model: Model) -> bool:
+    return any(curve.rate.has_many_peaks for curve in model.switching.curves)
+
+
 def default_starts(model: Model, space: Space) -> int:
-    shapes = [curve.rate for curve in model.switching.curves]
-    if any(shape.has_many_peaks for shape in shapes):
-        return 64 if model.grid and model.tree.n_tips > 100 else 128  # small trees have more chance peaks
+    if _has_many_peaks(model):
+        return 64 if model.grid and model.tree.n_tips > 100 else _MOST_STARTS  # small trees have more chance peaks
     if len(space) <= 3 or (model.grid and model.classes == 1):
         return 3 if len(space) <= 1 else 8
     return 64 if len(space) <= 12 else 24
@@ -144,11 +148,12 @@ class Search:
         return kernel, Space(self.model, constraints.within(Restriction(held)))
 
     def _explore(
-        self, kernel: Kernel, space: Space, starts: int, enough: int, seed: int
+        self, kernel: Kernel, space: Space, starts: int, enough: int, seed: int, most: int = 0
     ) -> tuple[list[Peak], list[Peak]]:
         """A rough peak per start, and the best of each simpler model inside this one.
 
-        `enough` starts suffice if the data reject the simplest model decisively.
+        `enough` starts suffice if the data reject the simplest model decisively. Otherwise the search goes on to
+        `most` while few starts agree on the best peak.
         """
         rng, constraints = np.random.default_rng(seed), space.constraints
 
@@ -164,7 +169,13 @@ class Search:
             simple.append(max(explore(inner, tries), key=_height))
         decisive = simple[1].loglik + _DECISIVE if len(simple) > 1 else np.inf
         peaks: list[Peak] = []
-        while len(peaks) < (enough if any(peak.loglik > decisive for peak in peaks) else starts):
+
+        def wanted() -> int:
+            if any(peak.loglik > decisive for peak in peaks):
+                return enough
+            return max(starts, most) if _agreeing(peaks) < _CONFIRMED else starts
+
+        while len(peaks) < wanted():
             leaders = [peak.theta for peak in _distinct(peaks, 4, 5.0)]
             batch = [] if peaks else [peak.theta for peak in reversed(simple)]
             while len(batch) < _BATCH:
@@ -174,7 +185,7 @@ class Search:
                     if vary
                     else space.theta(space.draw(rng))
                 )
-            peaks += explore(space, batch[: starts - len(peaks)])
+            peaks += explore(space, batch[: max(starts, most) - len(peaks)])
             self.report(len(peaks))
         return peaks, simple[1:]
 
@@ -190,8 +201,10 @@ class Search:
         leading = []
         if starts != 0:
             kernel, space = self.survey
-            most = starts or default_starts(self.model, self.space)
-            peaks, simple = self._explore(kernel, space, most, starts or _affordable(self.model, kernel, most), seed)
+            usual = starts or default_starts(self.model, self.space)
+            most = _MOST_STARTS if starts is None and _has_many_peaks(self.model) else usual
+            enough = starts or _affordable(self.model, kernel, usual)
+            peaks, simple = self._explore(kernel, space, usual, enough, seed, most)
             leaders = [peak.theta for peak in _distinct(peaks, 12, 3.0, 0.01)]
             leading = self.polish(kernel, leaders, space, _REFINE, near=self.has_corners)
         objective = Objective(self.model.kernel, self.space)
@@ -208,16 +221,18 @@ class Search:
         missed = [peak.theta for peak in inner if peak.loglik > max(map(_height, finals)) - 0.5]
         finals += self.polish(self.model.kernel, missed)
         best, *others = _distinct(finals + candidates, 6, 4.0)
-        top = max(map(_height, peaks), default=np.inf)
-        agreeing = sum(peak.loglik > top - 2 * SAME_PEAK for peak in peaks) * any(
-            peak.loglik > best.loglik - SAME_PEAK for peak in finals[len(own) :]
-        )
+        agreeing = _agreeing(peaks) * any(peak.loglik > best.loglik - SAME_PEAK for peak in finals[len(own) :])
         agreeing += sum(peak.loglik > best.loglik - SAME_PEAK for peak in finals[: len(own)])
         return Found(best, len(peaks) + len(own), max(int(agreeing), 1), others)
 
 
 def _height(peak: Peak) -> float:
     return peak.loglik
+
+
+def _agreeing(peaks: list[Peak]) -> int:
+    top = max(map(_height, peaks), default=np.inf)
+    return sum(peak.loglik > top - 2 * SAME_PEAK for peak in peaks)
 
 
 def _distinct(peaks: list[Peak], most: int, within: float, apart: float = SAME_PEAK / 2) -> list[Peak]:
