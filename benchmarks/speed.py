@@ -187,8 +187,10 @@ class Benchmark:
         self.command("whole quadratic fit", "fit", *files("blog-quadratic"), "--discrete=count", "--model=polynomial")
         self.simulated_fit(30)
 
-    def long_runs(self):
+    def whole_test(self):
         self.command("test with 99 replicates", "test", *files("blog-sigmoid"), *BOTH, states=["cold"])
+
+    def large_fit(self):
         self.simulated_fit(5000, states=["cold"])
 
     def r_fit(self):
@@ -220,7 +222,7 @@ class Benchmark:
         )
 
 
-SECTIONS = ["main_models", "grids", "trees", "family", "fits", "long_runs", "r_fit", "batches", "machine"]
+SECTIONS = ["main_models", "grids", "trees", "family", "fits", "whole_test", "large_fit", "r_fit", "batches", "machine"]
 
 
 @click.command(help=__doc__)
