@@ -244,7 +244,7 @@ def main(sections, device):
             [f"{ratio:,.1f}×" for ratio in ratios],
             padding=3,
         )
-        ax.set(xlabel="Peer's time over jaxphylo's, per likelihood", xlim=(None, 4 * ratios.max()))
+        ax.set(xlabel="Peer's time over jaxphylo's, per likelihood", xlim=(min(1, ratios.min() / 3), 4 * ratios.max()))
         ax.invert_yaxis()
         ax.figure.savefig(OUT / "speed.png", dpi=130)
 
