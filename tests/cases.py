@@ -11,7 +11,7 @@ import pytest
 import jaxphylo as jp
 
 DATA = Path(__file__).parent / "data"
-SHARED = Path(os.environ.get("JAXPHYLO_SHARED", Path(__file__).parents[2] / "shared"))
+SHARED = Path(os.environ.get("JAXPHYLO_SHARED", DATA / "shared"))  # third parties' data, which add minutes
 FOLDERS = {path.parent.name: path.parent for top in (SHARED, DATA) for path in top.glob("reference/*/case.json")}
 
 
