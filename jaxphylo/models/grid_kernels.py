@@ -198,7 +198,10 @@ class ExtrapolatedKernel:
     def loglik(self, theta: Array) -> Array:
         fine = self.fine.loglik(theta)
         gain = (self.coarse.grid.step / self.fine.grid.step) ** 2 - 1
-        return fine + (fine - self.coarse.loglik(theta)) / gain
+        correction = (fine - self.coarse.loglik(theta)) / gain
+        # A large one only means that the coarse grid has failed. It fades out, or a search would seek it.
+        trusted = 0.5 * self.plan.schedule.capacity**0.5
+        return fine + correction / (1 + (correction / trusted) ** 4)
 
     def chain(self, theta: Array) -> Chain:
         return self.fine.chain(theta)
