@@ -13,7 +13,7 @@ from jaxphylo.errors import InputError, require_count
 from jaxphylo.inference.diagnostics import diagnose
 from jaxphylo.inference.optimizers import climber, in_threads
 from jaxphylo.inference.result import Fit
-from jaxphylo.inference.search import Search, default_starts
+from jaxphylo.inference.search import Search
 from jaxphylo.inference.space import Constraints
 from jaxphylo.models import kernels
 from jaxphylo.models.base import Model
@@ -50,9 +50,13 @@ def fit(
         model.check(point, complete=False)
     seed = require_count("seed", seed, 0)
     with tqdm(desc="Fitting", unit=" starts", delay=2, leave=False, disable=None if progress else True) as bar:
-        search = Search(model, constraints, climber(optimizer), lambda done: bar.update(done - bar.n))
+
+        def report(done: int, wanted: int) -> None:
+            bar.total = wanted
+            bar.update(done - bar.n)
+
+        search = Search(model, constraints, climber(optimizer), report)
         count = starts if starts is None else require_count("starts", starts, 0 if given else 1)
-        bar.total = default_starts(model, search.space) if count is None else count
 
         def compile_ahead() -> None:
             """Compilation uses one core, so the last steps' programs compile while the survey's does."""

@@ -29,6 +29,7 @@ class Peak(NamedTuple):
 class Effort(NamedTuple):
     iterations: int
     gain: float  # stop once several steps together add less log-likelihood than this
+    target: float = -np.inf  # or once ten times their gain would not reach this height
 
 
 ROUGH, THOROUGH = Effort(60, 5e-3), Effort(400, 2e-6)
@@ -131,7 +132,7 @@ def lbfgsb(objective: Objective, start: NDArray, effort: Effort) -> Peak:
 
     def stop_when_level(intermediate_result: Any) -> None:
         history.append(intermediate_result.fun)
-        if len(history) > 4 and history[-5] - history[-1] < effort.gain:
+        if len(history) > 4 and history[-5] - history[-1] < max(effort.gain, (effort.target + history[-1]) / 10):
             raise StopIteration
 
     if len(space):

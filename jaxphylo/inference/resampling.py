@@ -18,8 +18,9 @@ from jaxphylo.inference.comparison import require_comparable
 from jaxphylo.inference.fitting import fit as fit_model
 from jaxphylo.inference.optimizers import climb_with_scipy
 from jaxphylo.inference.result import Fit
-from jaxphylo.inference.search import Search, default_starts
+from jaxphylo.inference.search import Search
 from jaxphylo.inference.space import Constraints
+from jaxphylo.inference.starts import default_starts
 from jaxphylo.inference.storage import describe_model, encode
 from jaxphylo.models.base import Model
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,16 +21,17 @@ from jaxphylo.inference.optimizers import (
     softened,
 )
 from jaxphylo.inference.space import Constraints, Space
+from jaxphylo.inference.starts import BATCH, Budget, Steps, variant
 from jaxphylo.models.base import Model
 from jaxphylo.models.kernels import Kernel
 from jaxphylo.models.parameters import Restriction
 
 SAME_PEAK = 0.05  # log-likelihoods closer than this count as one peak
 _SOFTNESS = (0.03, 3e-3, 3e-4, 3e-5, 0.0)  # corners are sharpened step by step
-_BATCH = 8
 _DECISIVE = 50.0  # a gain in log-likelihood that dwarfs the differences between chance peaks
-_MOST_STARTS, _CONFIRMED = 128, 5  # a default search goes on until this many starts agree
-_REFINE = Effort(200, 1e-4)
+_CONFIRMED = 5  # a default search goes on until this many starts agree
+_SAME_SHAPE = 0.015
+_REFINE, _BRIEF = Effort(200, 1e-4), Effort(6, 5e-3)
 
 
 class Found(NamedTuple):
@@ -39,34 +41,15 @@ class Found(NamedTuple):
     others: list[Peak]  # lower peaks, which intervals must also cover
 
 
-def _has_many_peaks(model: Model) -> bool:
-    return any(curve.rate.has_many_peaks for curve in model.switching.curves)
-
-
-def default_starts(model: Model, space: Space) -> int:
-    if _has_many_peaks(model):
-        return 64 if model.grid and model.tree.n_tips > 100 else _MOST_STARTS  # small trees have more chance peaks
-    if len(space) <= 3 or (model.grid and model.classes == 1):
-        return 3 if len(space) <= 1 else 8
-    return 64 if len(space) <= 12 else 24
-
-
-def _affordable(model: Model, kernel: Any, starts: int) -> int:
-    """The starts that suffice for clear-cut data. A likelihood costs about tips times states squared."""
-    if model.grid is None and not model.switching.constant:
-        starts = min(starts, 2 * _BATCH)
-    states = len(model.switching.index) * len(kernel.grid.points) if hasattr(kernel, "grid") else len(model.states)
-    return min(starts, max(_BATCH, int(3e8 / (model.tree.n_tips * max(states, 1) ** 2))))
-
-
 class Search:
     def __init__(
-        self, model: Model, constraints: Constraints, climb: Climber, report: Callable[[int], object] = id
+        self, model: Model, constraints: Constraints, climb: Climber, report: Callable[[int, int], object] = max
     ) -> None:
+        """`report` is told the starts that are done, and those that are wanted."""
         self.model, self.constraints, self.report = model, constraints, report
         self.space = Space(model, constraints)
         self.has_corners = any(curve.rate.has_corners for curve in model.switching.curves)
-        self._climber, self.evaluations = climb, 0
+        self._climber, self._steps, self.evaluations = climb, Steps(model), 0
 
     def _objective(self, kernel: Kernel, space: Space, softness: float) -> Objective:
         return Objective(softened(kernel, softness) if self.has_corners else kernel, space)
@@ -109,35 +92,6 @@ class Search:
             peak, restarts = max(peak, self.polish(kernel, [peak.theta])[0], key=_height), restarts - 1
         return peak, converged
 
-    def _variant(self, space: Space, theta: NDArray, rng: np.random.Generator) -> NDArray:
-        """A peak with one of its curves drawn afresh, or pushed to an extreme that few random starts reach."""
-        curves = self.model.switching.curves
-        fresh, z = space.draw(rng), space.z(theta)
-        kinds = np.array([item.kind for item in space.coordinates], str)
-        rates = kinds == "rate"
-        if not curves or self.model.switching.constant:
-            # Neighbouring rates are often the two directions of one change, so they move as a run.
-            chosen = np.roll(np.arange(len(z)) <= rng.integers(max(len(z) // 2, 1)), rng.integers(max(len(z), 1)))
-            faster = rates * rng.uniform(2, 5) * (rng.random() < 0.3)
-            return space.theta(space.clip(np.where(chosen, fresh + faster, z)))
-        shape, first, stop = curves[rng.integers(len(curves))]
-        chosen = np.isin(space.free, self.model.names[first:stop])
-        move = rng.random()
-        if move < 0.15 and rates.any():  # the same equilibrium, reached much faster
-            return space.theta(space.clip(z + rates * rng.uniform(2, 6)))
-        slopes, locations = (kinds == kind for kind in ("slope", "location"))
-        if move < 0.3 and locations.any():  # the same steps, in other gaps between the tips
-            return space.theta(space.clip(z + locations * rng.normal(size=len(z)) * 1.5))
-        z = np.where(chosen, fresh, z)
-        if move < 0.8 and (chosen & rates).any():  # a wall, beyond which one state cannot last
-            z[rng.choice(np.flatnonzero(chosen & rates))] += rng.uniform(2, 11)
-            z = np.where(chosen & slopes & (move < 0.6), space.upper, z)
-        elif move < 0.8 and shape.has_corners and chosen.any():  # a polynomial, cut to zero over part of its range
-            places = np.flatnonzero(chosen)[:: rng.choice([-1, 1])]
-            cut = places[: rng.integers(1, max(len(places), 2))]
-            z[cut] = -np.sort(rng.uniform(0, 5, len(cut)))[::-1]
-        return space.theta(space.clip(z))
-
     @cached_property
     def survey(self) -> tuple[Kernel, Space]:
         """The cheap likelihood, and the space in which it is valid."""
@@ -147,53 +101,73 @@ class Search:
             return self.model.kernel, self.space
         return kernel, Space(self.model, constraints.within(Restriction(held)))
 
-    def _explore(
-        self, kernel: Kernel, space: Space, starts: int, enough: int, seed: int, most: int = 0
-    ) -> tuple[list[Peak], list[Peak]]:
-        """A rough peak per start, and the best of each simpler model inside this one.
-
-        `enough` starts suffice if the data reject the simplest model decisively. Otherwise the search goes on to
-        `most` while few starts agree on the best peak.
-        """
-        rng, constraints = np.random.default_rng(seed), space.constraints
-
-        def explore(within: Space, thetas: list[NDArray]) -> list[Peak]:
-            return self._climb(kernel, within, thetas, ROUGH, _SOFTNESS[0])
-
-        # Starting from each simpler model's best keeps this one from scoring below it.
-        simple = [Peak(-np.inf, space.theta(space.middle()), 0)]
+    def _simpler_peaks(self, budget: Budget, rng: np.random.Generator) -> list[Peak]:
+        """The middle of the space, then the best of each simpler model inside this one."""
+        kernel, space = self.survey
+        peaks = [Peak(-np.inf, space.theta(space.middle()), 0)]
         for restriction in self.model.declared.nested:
-            inner = Space(self.model, constraints.within(restriction))
-            draws = min(2 * len(inner), starts if enough == starts else enough // 4) - 1
-            tries = [*(peak.theta for peak in simple[-2:]), *(inner.theta(inner.draw(rng)) for _ in range(draws))]
-            simple.append(max(explore(inner, tries), key=_height))
+            inner = Space(self.model, space.constraints.within(restriction))
+            draws = min(2 * len(inner), budget.usual if budget.decisive == budget.usual else budget.decisive // 4) - 1
+            tries = [*(peak.theta for peak in peaks[-2:]), *(inner.theta(inner.draw(rng)) for _ in range(draws))]
+            peaks.append(max(self._climb(kernel, inner, tries, ROUGH, _SOFTNESS[0]), key=_height))
+        return peaks
+
+    def _explore(self, budget: Budget, seed: int, sweep: bool) -> tuple[list[Peak], list[Peak]]:
+        """A rough peak per start, and the best of each simpler model. With `sweep`, most starts move the steps."""
+        (kernel, space), rng, places = self.survey, np.random.default_rng(seed), count()
+        # Starting from each simpler model's best keeps this one from scoring below it.
+        simple = self._simpler_peaks(budget, rng)
         decisive = simple[1].loglik + _DECISIVE if len(simple) > 1 else np.inf
         peaks: list[Peak] = []
 
         def wanted() -> int:
             if any(peak.loglik > decisive for peak in peaks):
-                return enough
-            return max(starts, most) if _agreeing(peaks) < _CONFIRMED else starts
+                return budget.decisive
+            return budget.unconfirmed if _agreeing(peaks) < _CONFIRMED else budget.usual
+
+        def start(slot: int, leaders: list[Peak]) -> NDArray:
+            if len(peaks) <= BATCH or slot % (8 if sweep else 4) == 0:
+                return space.theta(space.draw(rng))
+            theta = leaders[rng.integers(len(leaders))].theta
+            if sweep and slot > 1:
+                return self._steps.start(theta, next(places), rng)
+            return variant(self.model, space, theta, rng)
 
         while len(peaks) < wanted():
-            leaders = [peak.theta for peak in _distinct(peaks, 4, 5.0)]
+            leaders = self._unlike(peaks, 4, 5.0) if sweep else _distinct(peaks, 4, 5.0)
             batch = [] if peaks else [peak.theta for peak in reversed(simple)]
-            while len(batch) < _BATCH:
-                vary = len(peaks) > _BATCH and len(batch) % 4
-                batch.append(
-                    self._variant(space, leaders[rng.integers(len(leaders))], rng)
-                    if vary
-                    else space.theta(space.draw(rng))
-                )
-            peaks += explore(space, batch[: max(starts, most) - len(peaks)])
-            self.report(len(peaks))
+            batch += [start(slot, leaders) for slot in range(len(batch), BATCH)]
+            effort = ROUGH._replace(target=leaders[0].loglik - 1.5) if sweep and peaks else ROUGH
+            peaks += self._climb(kernel, space, batch[: budget.unconfirmed - len(peaks)], effort, _SOFTNESS[0])
+            self.report(len(peaks), max(len(peaks), wanted()))
         return peaks, simple[1:]
 
+    def _unlike(self, peaks: list[Peak], most: int, within: float, apart: float = SAME_PEAK / 2) -> list[Peak]:
+        """As `_distinct`. Steps have many peaks of about one height, so they are told apart by their shapes."""
+        if not self._steps.curves:
+            return _distinct(peaks, most, within, apart)
+        chosen: list[tuple[Peak, NDArray]] = []
+        for peak in _distinct(peaks, len(peaks), within, 0.0):
+            shape = self._steps.shape(peak.theta)
+            if all(np.abs(shape - other).mean() > _SAME_SHAPE for _, other in chosen):
+                chosen.append((peak, shape))
+        return [peak for peak, _ in chosen[:most]]
+
     def survey_height(self, starts: int, seed: int) -> float:
-        """The survey's best log-likelihood, without the polish on the real grid."""
+        """The survey's best log-likelihood, for a test: the sweep's chance peaks would only add to its noise."""
         kernel, space = self.survey
-        best = max(self._explore(kernel, space, starts, starts, seed)[0], key=_height)
+        best = max(self._explore(Budget.exactly(starts), seed, sweep=False)[0], key=_height)
         return self.polish(kernel, [best.theta], space, _REFINE)[0].loglik
+
+    def _finalists(self, candidates: list[Peak]) -> list[NDArray]:
+        """The candidates that deserve a whole polish."""
+        if self._steps.curves and len(candidates) > 1 and self.survey[0] is not self.model.kernel:
+            # A coarse grid misplaces a step by part of a bin, which a few moves mend.
+            thetas = [peak.theta for peak in _distinct(candidates, 6, 1.0, 0.0)]
+            return [
+                peak.theta for peak in _distinct(self.polish(self.model.kernel, thetas, None, _BRIEF, True), 3, 0.3)
+            ]
+        return [peak.theta for peak in _distinct(candidates, 4, 1.5)]
 
     def run(self, starts: int | None, given: list[Mapping[str, float]], seed: int) -> Found:
         peaks: list[Peak] = []
@@ -201,21 +175,19 @@ class Search:
         leading = []
         if starts != 0:
             kernel, space = self.survey
-            usual = starts or default_starts(self.model, self.space)
-            most = _MOST_STARTS if starts is None and _has_many_peaks(self.model) else usual
-            enough = starts or _affordable(self.model, kernel, usual)
-            peaks, simple = self._explore(kernel, space, usual, enough, seed, most)
-            leaders = [peak.theta for peak in _distinct(peaks, 12, 3.0, 0.01)]
+            budget = Budget.exactly(starts) if starts else Budget.default(self.model, self.space, kernel)
+            peaks, simple = self._explore(budget, seed, sweep=bool(self._steps.curves))
+            leaders = [peak.theta for peak in self._unlike(peaks, 12, 3.0, 0.01)]
             leading = self.polish(kernel, leaders, space, _REFINE, near=self.has_corners)
         objective = Objective(self.model.kernel, self.space)
 
         def scored(thetas: list[NDArray]) -> list[Peak]:
             return in_threads(lambda theta: Peak(-objective(self.space.z(theta))[0], theta, 1), thetas)
 
-        candidates = scored([peak.theta for peak in _distinct(leading, 8, 3.0, 0.003)])
+        candidates = scored([peak.theta for peak in self._unlike(leading, 8, 3.0, 0.003)])
         otherwise = simple[-1].theta if simple else self.space.theta(self.space.middle())
         own = [self.space.theta(self.space.completed(start, otherwise)) for start in given]
-        finalists = [peak.theta for peak in _distinct(candidates, 4, 1.5)]
+        finalists = self._finalists(candidates)
         finals = self.polish(self.model.kernel, own) + self.polish(self.model.kernel, finalists, near=True)
         inner = scored([peak.theta for peak in simple if peak.loglik > max(map(_height, peaks)) - _DECISIVE])
         missed = [peak.theta for peak in inner if peak.loglik > max(map(_height, finals)) - 0.5]

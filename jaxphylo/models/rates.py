@@ -26,6 +26,7 @@ class Rate:
 
     has_corners: ClassVar[bool] = False
     has_many_peaks: ClassVar[bool] = True
+    has_step: ClassVar[bool] = False
 
     @property
     def label(self) -> str:
@@ -42,6 +43,10 @@ class Rate:
         points, weights = np.polynomial.legendre.leggauss(5)
         y = low[:, None] + (high - low)[:, None] * (points + 1) / 2
         return self.at(values, y.ravel(), context).reshape(y.shape) @ (weights / 2)
+
+    def stepping(self, below: float, above: float, middle: float, width: float) -> list[float]:
+        """With `has_step`: the values that take the rate from one level to another."""
+        raise NotImplementedError
 
     def basis(self, scales: Scales) -> Basis | None:
         return None
@@ -105,6 +110,8 @@ def _mean_logistic(start: Array, end: Array) -> Array:
 class Sigmoid(Rate):
     """q0 + (q1 - q0) / (1 + exp(-B·(y - M))), summed as two positive terms so that neither rate is lost."""
 
+    has_step = True
+
     def parameters(self, scales: Scales) -> list[Parameter]:
         slope = scales.parameter("B", "slope")
         # A negative slope only swaps q0 and q1.
@@ -125,6 +132,9 @@ class Sigmoid(Rate):
         start, end = slope * (low - middle), slope * (high - middle)
         return q0 * _mean_logistic(-end, -start) + q1 * _mean_logistic(start, end)
 
+    def stepping(self, below: float, above: float, middle: float, width: float) -> list[float]:
+        return [below, above, 1 / width, middle]
+
     def simpler(self, scales: Scales) -> list[Restriction]:
         return [Restriction({"B": 8 / scales.range, "M": scales.middle}, {"q1": "q0"})]
 
@@ -133,7 +143,7 @@ class Sigmoid(Rate):
 class Step(Rate):
     """q0 below M, and q1 from M up."""
 
-    has_corners = True
+    has_corners = has_step = True
 
     def parameters(self, scales: Scales) -> list[Parameter]:
         return [
@@ -154,6 +164,9 @@ class Step(Rate):
         below = jnp.clip((values[2] - low) / (high - low), 0.0, 1.0)
         rounded = Sigmoid().mean(self._rounded(values, context), low, high, context)
         return jnp.where(context.softness > 0, rounded, values[0] * below + values[1] * (1 - below))
+
+    def stepping(self, below: float, above: float, middle: float, width: float) -> list[float]:
+        return [below, above, middle]
 
     def simpler(self, scales: Scales) -> list[Restriction]:
         return [Restriction({"M": scales.middle}, {"q1": "q0"})]

@@ -1,0 +1,118 @@
+"""Where a search climbs from: how many starts, and how the later ones follow from the best peaks so far."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxphylo.inference.space import Space
+from jaxphylo.models.base import Model, curves
+
+BATCH = 8  # starts that climb side by side, whatever the number of cores
+_MOST_STARTS = 128
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over [0, 1), however many are taken
+
+
+class Budget(NamedTuple):
+    decisive: int  # starts that suffice if the data reject the simplest model decisively
+    usual: int
+    unconfirmed: int  # while few starts agree on the best peak
+
+    @classmethod
+    def exactly(cls, starts: int) -> "Budget":
+        return cls(starts, starts, starts)
+
+    @classmethod
+    def default(cls, model: Model, space: Space, survey: Any) -> "Budget":
+        usual = default_starts(model, space)
+        # A likelihood costs about tips times states squared.
+        states = len(model.switching.index) * len(survey.grid.points) if hasattr(survey, "grid") else len(model.states)
+        affordable = max(BATCH, int(3e8 / (model.tree.n_tips * max(states, 1) ** 2)))
+        if model.grid is None and not model.switching.constant:
+            affordable = min(affordable, 2 * BATCH)
+        return cls(min(usual, affordable), usual, _MOST_STARTS if _has_many_peaks(model) else usual)
+
+
+def _has_many_peaks(model: Model) -> bool:
+    return any(curve.rate.has_many_peaks for curve in model.switching.curves)
+
+
+def default_starts(model: Model, space: Space) -> int:
+    if _has_many_peaks(model):
+        return 80 if model.grid and model.tree.n_tips > 100 else _MOST_STARTS  # small trees have more chance peaks
+    if len(space) <= 3 or (model.grid and model.classes == 1):
+        return 3 if len(space) <= 1 else 8
+    return 64 if len(space) <= 12 else 24
+
+
+def variant(model: Model, space: Space, theta: NDArray, rng: np.random.Generator) -> NDArray:
+    """A peak with one of its curves drawn afresh, or pushed to an extreme that few random starts reach."""
+    shapes = model.switching.curves
+    fresh, z = space.draw(rng), space.z(theta)
+    kinds = np.array([item.kind for item in space.coordinates], str)
+    rates = kinds == "rate"
+    if not shapes or model.switching.constant:
+        # Neighbouring rates are often the two directions of one change, so they move as a run.
+        chosen = np.roll(np.arange(len(z)) <= rng.integers(max(len(z) // 2, 1)), rng.integers(max(len(z), 1)))
+        faster = rates * rng.uniform(2, 5) * (rng.random() < 0.3)
+        return space.theta(space.clip(np.where(chosen, fresh + faster, z)))
+    shape, first, stop = shapes[rng.integers(len(shapes))]
+    chosen = np.isin(space.free, model.names[first:stop])
+    move = rng.random()
+    if move < 0.15 and rates.any():  # the same equilibrium, reached much faster
+        return space.theta(space.clip(z + rates * rng.uniform(2, 6)))
+    slopes, locations = (kinds == kind for kind in ("slope", "location"))
+    if move < 0.3 and locations.any():  # the same steps, in other gaps between the tips
+        return space.theta(space.clip(z + locations * rng.normal(size=len(z)) * 1.5))
+    z = np.where(chosen, fresh, z)
+    if move < 0.8 and (chosen & rates).any():  # a wall, beyond which one state cannot last
+        z[rng.choice(np.flatnonzero(chosen & rates))] += rng.uniform(2, 11)
+        z = np.where(chosen & slopes & (move < 0.6), space.upper, z)
+    elif move < 0.8 and shape.has_corners and chosen.any():  # a polynomial, cut to zero over part of its range
+        places = np.flatnonzero(chosen)[:: rng.choice([-1, 1])]
+        cut = places[: rng.integers(1, max(len(places), 2))]
+        z[cut] = -np.sort(rng.uniform(0, 5, len(cut)))[::-1]
+    return space.theta(space.clip(z))
+
+
+class Steps:
+    """For curves that step from one rate to another. Their peaks differ in where the steps lie, and the highest
+    often has very fast change beyond one, which a random start hardly ever reaches."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.scales = model, model.declared.scales
+        self.curves = [(row, curve) for row, curve in enumerate(model.switching.curves) if curve.rate.has_step]
+
+    @cached_property
+    def _points(self) -> NDArray:
+        """Across the trait's range, and denser where the tips are."""
+        even, trait = np.linspace(*self.scales.span, 65), self.model.continuous
+        return (even + np.nanquantile(trait.values, np.linspace(0, 1, 65))) / 2 if trait else even
+
+    def _rates(self, theta: NDArray) -> NDArray:
+        return np.asarray(curves(self.model.switching, theta[None], self.model.context, self._points))[0]
+
+    def shape(self, theta: NDArray) -> NDArray:
+        """About the root of each change's chance along a branch, which stays the same along a peak's ridges."""
+        rates = self._rates(theta)
+        return np.sqrt(rates / (rates.sum(0) + 1 / self.scales.mean_length))
+
+    def start(self, theta: NDArray, number: int, rng: np.random.Generator) -> NDArray:
+        """A peak with its steps moved to the next place of a sweep over the range, and new rates beyond them."""
+        share, theta, rates = 0.01 + 0.98 * (number * _GOLDEN % 1), theta.copy(), self._rates(theta)
+        place = np.interp(share, np.linspace(0, 1, len(self._points)), self._points)
+        upward = (share > 0.5) == (rng.random() < 0.8)
+        beyond = (self._points > place) == upward
+        # Speeding all changes up together keeps the share of each state.
+        together = number % 3 > 0
+        speed = np.exp(rng.uniform(1, 8) if together else rng.choice([-3, 2, 7]))
+        for row, (rate, first, stop) in self.curves if together else [self.curves[rng.integers(len(self.curves))]]:
+            levels = [np.median(rates[row, side]) for side in (~beyond, beyond)]
+            near, far = np.clip(levels, self.scales.rate / 3, self.scales.rate * 100)
+            width = self.scales.range / 133 * np.exp(rng.uniform(0, 1.8))
+            # A curve that rises far is felt well before its middle.
+            middle = place + (1 if upward else -1) * width * max(np.log(speed) - 2, 0)
+            below, above = (near, far * speed) if upward else (far * speed, near)
+            theta[first:stop] = rate.stepping(below, above, middle, width)
+        return theta
