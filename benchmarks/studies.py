@@ -7,7 +7,7 @@ import pandas as pd
 import jaxphylo as jp
 from benchmarks.experiments import OUT, QUADRATIC, SIGMOID, quadratic_data, sigmoid_data
 from jaxphylo.inference.batch import Runner
-from jaxphylo.inference.correlation import chi_square_test
+from jaxphylo.inference.correlation import chi_square_test, hidden_rates_suffice
 from jaxphylo.inference.resampling import TEST_STARTS, likelihood_ratio, replicate_data
 from tests import cases
 
@@ -43,7 +43,7 @@ def recovery(kind, seed):
 
 def starts(kind, seed):
     """Whether the default fit is within 0.05 of the best of 100 starts with another seed."""
-    model, _ = experiment(kind, 1000 + seed)
+    model, _ = experiment(kind, 2000 + seed)
     shortfall = jp.fit(model, seed=seed + 1000, starts=100, **QUIET).loglik - jp.fit(model, seed=seed, **QUIET).loglik
     return {"shortfall": shortfall, "within 0.05": shortfall < 0.05}
 
@@ -79,12 +79,12 @@ def tests(kind, seed):
         replicate = replicate_data(null.model, null.params, seed + 20_000, keep_continuous=True)
         return record | {"replicate": likelihood_ratio(pair, replicate, TEST_STARTS, seed + 1)}
     hidden = jp.fit(models["constant"].replace(classes=2), **QUIET)
-    best_aic = min(loglinear.aic, null.aic - record["observed"] + 12)
+    sigmoid_aic = null.aic - record["observed"] + 2 * (len(models["sigmoid"].names) - null.n_params)
     independent, dependent = (
         jp.fit(jp.Pagel(tree, x, y > y.median(), dependent=which), starts=8, **QUIET) for which in ("neither", "both")
     )
     return record | {
-        "beats hidden": bool(hidden.aic > best_aic + 2),
+        "beats hidden": not hidden_rates_suffice(hidden.aic, loglinear.aic, sigmoid_aic),
         "Pagel p": chi_square_test(independent, dependent).p_value,
     }
 

@@ -82,6 +82,13 @@ def awkward(kind=None, **options):
     return (kind or jp.ContinuousMk)(tree, traits["x"], traits["y"], **options)
 
 
+def simulated(seed, tips):
+    """A new tree and traits, from the parameters that gave the blog's sigmoid case."""
+    tree = jp.simulate_tree(tips, height=100, seed=seed)
+    params = dict(zip(SIGMOID, [0.1, 0.01, 0.1, 2.0, 0.0, 0.2, 0.02, 3.0, 0.0], strict=True))
+    return tree, jp.simulate(jp.ContinuousMk(tree), params, seed=seed).traits
+
+
 def named(section, keep=lambda record: True):
     return [
         pytest.param(case, record, id=f"{case}-{record.get('model')}-{number}")

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import optax
 import pytest
-from cases import DATA, awkward, load
+from cases import DATA, awkward, load, simulated
 from scipy.optimize import minimize
 
 import jaxphylo as jp
@@ -40,6 +40,24 @@ def test_a_model_scores_no_lower_than_one_inside_it():
     assert sigmoid_fit().loglik >= jp.fit(awkward(rate="constant")).loglik
     logliks = [jp.fit(jp.OrderedMk(TREE, TRAITS["count"], degree=degree)).loglik for degree in range(3)]
     assert (np.diff(logliks) > -1e-6).all()
+
+
+def test_the_search_reaches_a_peak_with_very_fast_change_at_one_end():
+    """Most starts end at least 1.4 below this peak, which a far longer search found."""
+    tree, traits = simulated(1001, 200)
+    model = jp.ContinuousMk(tree, traits["x"], traits["y"], levs=32)
+    peak = dict(zip(model.names, [model.sig2, 0.013, 1540, 0.71, 14.9, 0.11, 5.9, 6.68, 6.88], strict=True))
+    assert jp.fit(model, starts=48, check_grid=False).loglik > float(model.loglik(peak)) - 0.05
+
+
+def test_a_sweep_over_steps_keeps_constraints_and_matches_a_scan():
+    model = jp.OrderedMk(TREE, TRAITS["count"], rate="step")
+    fit = jp.fit(model, tied={"M_b": "M_f"}, fixed={"q0_b": 0.5})
+    scan = [
+        jp.fit(model, fixed={"M_f": place, "M_b": place, "q0_b": 0.5}, starts=4).loglik for place in model.states[1:-1]
+    ]
+    assert fit.params["M_b"] == fit.params["M_f"] and fit.params["q0_b"] == 0.5
+    assert fit.loglik == pytest.approx(max(scan), abs=0.01)
 
 
 def test_fixed_tied_and_bounded_parameters():
@@ -118,6 +136,8 @@ def test_compare():
     ):
         with pytest.raises(jp.InputError, match=reason):
             jp.compare(fits[0], jp.fit(fits[0].model.replace(**change)))
+    assert "grid_error" not in table
+    assert jp.compare(sigmoid_fit(), sigmoid_fit())["grid_error"].iloc[0] == sigmoid_fit().grid_error > 0
     with pytest.raises(jp.InputError, match="continuous trait"):
         jp.compare(fits[0], sigmoid_fit())
 

@@ -100,6 +100,7 @@ def test_correlation_test_finds_the_simulated_effect():
     test = jp.correlation_test(tree, traits["x"], traits["y"], replicates=2, levs=20)
     assert test.loglinear.p_value < 1e-6 and test.sigmoid.p_value == 1 / 3
     assert test.table.index[0] == "sigmoid" and "are associated with y" in test.conclusion
+    assert "grid is too coarse for" in test.conclusion
 
 
 def test_pagel_independent_model_is_two_mk_models():

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from cases import SIGMOID, awkward, covariance, load
+from cases import SIGMOID, awkward, covariance, load, simulated
 from scipy.stats import multivariate_normal, norm
 
 import jaxphylo as jp
@@ -223,3 +223,11 @@ def test_threshold_matches_normal_probabilities():
 def test_bad_parameters_are_refused(change, message):
     with pytest.raises(jp.InputError, match=message):
         awkward().loglik(SIGMOID | change)
+
+
+def test_a_failed_coarse_grid_does_not_inflate_the_likelihood():
+    """With this tiny sig2, a plain extrapolation from 12 and 24 bins would beat a sensible one by over 50."""
+    tree, traits = simulated(0, 30)
+    model = jp.MultiOU(tree, traits["x"], traits["y"])
+    params = {"sig2": 0.0044, "alpha": 0.0017, "theta_0": -15.8, "theta_1": 12.9, "q_0_1": 0, "q_1_0": 0.012}
+    assert float(model.replace(levs=24).loglik(params)) < float(model.loglik(params | {"sig2": 0.1}))

@@ -238,4 +238,4 @@ def show(given: Any) -> None:
         raise InputError("--plot, --ancestral and --intervals take one fit.")
     else:
         table = jp.compare(**dict(zip(given.saved, fits, strict=False)))
-        _print(given, {"models": table}, table.to_string(float_format="{:.3f}".format))
+        _print(given, {"models": table}, table.to_string(float_format="{:.3f}".format, na_rep=""))

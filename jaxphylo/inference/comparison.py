@@ -63,7 +63,10 @@ def require_comparable(fits: list[Fit]) -> None:
 
 
 def compare(*fits: Fit, **named: Fit) -> pd.DataFrame:
-    """Log-likelihood, parameters, AIC, AICc and Akaike weights, best first. Keywords name the rows."""
+    """Log-likelihood, parameters, AIC, AICc and Akaike weights, best first. Keywords name the rows.
+
+    Where a grid was checked, `grid_error` says how far its log-likelihood may be off.
+    """
     every = [*fits, *named.values()]
     require_comparable(every)
     names = unique_names([*(fit.model.title for fit in fits), *named])
@@ -71,4 +74,7 @@ def compare(*fits: Fit, **named: Fit) -> pd.DataFrame:
     table = pd.DataFrame(rows, pd.Index(names, name="model"), ["loglik", "n_params", "aic", "aicc"])
     table["delta_aic"] = table["aic"] - table["aic"].min()
     support = np.exp(-table["delta_aic"] / 2)
-    return table.assign(weight=support / support.sum(), converged=[fit.converged for fit in every]).sort_values("aic")
+    table = table.assign(weight=support / support.sum(), converged=[fit.converged for fit in every])
+    if any(fit.grid_error is not None for fit in every):
+        table["grid_error"] = np.array([fit.grid_error for fit in every], float)
+    return table.sort_values("aic")

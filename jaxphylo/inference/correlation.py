@@ -34,6 +34,11 @@ def chi_square_test(null: Fit, alternative: Fit) -> ChiSquareTest:
     return ChiSquareTest(statistic, df, float(chdtrc(df, statistic)))
 
 
+def hidden_rates_suffice(hidden_aic: float, *dependent_aics: float) -> bool:
+    """Whether rate classes that ignore the continuous trait do about as well as any model that uses it."""
+    return hidden_aic <= min(dependent_aics) + 2
+
+
 def _fit_all(models: dict[str, Model], seed: int, progress: bool) -> dict[str, Fit]:
     shown = tqdm(models.items(), "Fitting", unit=" models", leave=False, delay=2, disable=not progress)
     return {name: fit(model, seed=seed, progress=False) for name, model in shown}
@@ -56,7 +61,7 @@ class CorrelationTest:
         rejecting = [name for name in ("loglinear", "sigmoid") if getattr(self, name).p_value <= 0.05]
         if not rejecting:
             text = f"There is no evidence at the 5% level that the rates of change in {x} depend on {y}."
-        elif aic["hidden"] <= aic[["loglinear", "sigmoid"]].min() + 2:
+        elif hidden_rates_suffice(aic["hidden"], aic["loglinear"], aic["sigmoid"]):
             text = (
                 f"Constant rates are rejected, but hidden rate classes that ignore {y} explain the data as well or "
                 f"better. The rates of {x} vary, yet the data do not show that {y} is the reason."
@@ -73,12 +78,14 @@ class CorrelationTest:
             text += " With fewer than 19 replicates, the sigmoid test cannot reach that level."
         if str(aic.index[0]).startswith("multi"):
             text += f" The best model by AIC has the reverse direction, in which {x} affects {y}."
+        if coarse := [name for name, one in self.fits.items() if (one.grid_error or 0) > one.model.tolerance]:
+            text += f" The grid is too coarse for {', '.join(coarse)}, so raise levs before you rely on this."
         return text
 
     def __repr__(self) -> str:
         notes = [textwrap.fill(f"- {note}", 100, subsequent_indent="  ") for note in self.fits["sigmoid"].notes]
         return "\n".join([
-            self.table.to_string(float_format="{:.3f}".format),
+            self.table.to_string(float_format="{:.3f}".format, na_rep=""),
             "",
             f"Log-linear against constant rates: {self.loglinear}",
             f"Sigmoid against constant rates: {self.sigmoid}",
