@@ -21,7 +21,7 @@ from jaxphylo.inference.optimizers import (
     softened,
 )
 from jaxphylo.inference.space import Constraints, Space
-from jaxphylo.inference.starts import BATCH, Budget, Steps, variant
+from jaxphylo.inference.starts import BATCH, Budget, Steps, hump, variant
 from jaxphylo.models.base import Model
 from jaxphylo.models.kernels import Kernel
 from jaxphylo.models.parameters import Restriction
@@ -112,13 +112,14 @@ class Search:
             peaks.append(max(self._climb(kernel, inner, tries, ROUGH, _SOFTNESS[0]), key=_height))
         return peaks
 
-    def _explore(self, budget: Budget, seed: int, sweep: bool) -> tuple[list[Peak], list[Peak]]:
-        """A rough peak per start, and the best of each simpler model. With `sweep`, most starts move the steps."""
+    def _explore(self, budget: Budget, seed: int, thorough: bool) -> tuple[list[Peak], list[Peak]]:
+        """A rough peak per start, and the best of each simpler model. `thorough` also seeks rare, extreme peaks."""
         (kernel, space), rng, places = self.survey, np.random.default_rng(seed), count()
         # Starting from each simpler model's best keeps this one from scoring below it.
         simple = self._simpler_peaks(budget, rng)
         decisive = simple[1].loglik + _DECISIVE if len(simple) > 1 else np.inf
         peaks: list[Peak] = []
+        sweep = thorough and bool(self._steps.curves)
 
         def wanted() -> int:
             if any(peak.loglik > decisive for peak in peaks):
@@ -128,6 +129,8 @@ class Search:
         def start(slot: int, leaders: list[Peak]) -> NDArray:
             if len(peaks) <= BATCH or slot % (8 if sweep else 4) == 0:
                 return space.theta(space.draw(rng))
+            if thorough and self.has_corners and not sweep and slot in (1, 5):
+                return hump(self.model, space, rng)
             theta = leaders[rng.integers(len(leaders))].theta
             if sweep and slot > 1:
                 return self._steps.start(theta, next(places), rng)
@@ -154,9 +157,9 @@ class Search:
         return [peak for peak, _ in chosen[:most]]
 
     def survey_height(self, starts: int, seed: int) -> float:
-        """The survey's best log-likelihood, for a test: the sweep's chance peaks would only add to its noise."""
+        """The survey's best log-likelihood, for a test: rare chance peaks would only add to its noise."""
         kernel, space = self.survey
-        best = max(self._explore(Budget.exactly(starts), seed, sweep=False)[0], key=_height)
+        best = max(self._explore(Budget.exactly(starts), seed, thorough=False)[0], key=_height)
         return self.polish(kernel, [best.theta], space, _REFINE)[0].loglik
 
     def _finalists(self, candidates: list[Peak]) -> list[NDArray]:
@@ -164,9 +167,8 @@ class Search:
         if self._steps.curves and len(candidates) > 1 and self.survey[0] is not self.model.kernel:
             # A coarse grid misplaces a step by part of a bin, which a few moves mend.
             thetas = [peak.theta for peak in _distinct(candidates, 6, 1.0, 0.0)]
-            return [
-                peak.theta for peak in _distinct(self.polish(self.model.kernel, thetas, None, _BRIEF, True), 3, 0.3)
-            ]
+            moved = self.polish(self.model.kernel, thetas, effort=_BRIEF, near=True)
+            return [peak.theta for peak in _distinct(moved, 3, 0.3)]
         return [peak.theta for peak in _distinct(candidates, 4, 1.5)]
 
     def run(self, starts: int | None, given: list[Mapping[str, float]], seed: int) -> Found:
@@ -176,7 +178,7 @@ class Search:
         if starts != 0:
             kernel, space = self.survey
             budget = Budget.exactly(starts) if starts else Budget.default(self.model, self.space, kernel)
-            peaks, simple = self._explore(budget, seed, sweep=bool(self._steps.curves))
+            peaks, simple = self._explore(budget, seed, thorough=True)
             leaders = [peak.theta for peak in self._unlike(peaks, 12, 3.0, 0.01)]
             leading = self.polish(kernel, leaders, space, _REFINE, near=self.has_corners)
         objective = Objective(self.model.kernel, self.space)

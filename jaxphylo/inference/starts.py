@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from jaxphylo.inference.space import Space
 from jaxphylo.models.base import Model, curves
+from jaxphylo.models.rates import Polynomial
 
 BATCH = 8  # starts that climb side by side, whatever the number of cores
 _MOST_STARTS = 128
@@ -73,6 +74,15 @@ def variant(model: Model, space: Space, theta: NDArray, rng: np.random.Generator
         places = np.flatnonzero(chosen)[:: rng.choice([-1, 1])]
         cut = places[: rng.integers(1, max(len(places), 2))]
         z[cut] = -np.sort(rng.uniform(0, 5, len(cut)))[::-1]
+    return space.theta(space.clip(z))
+
+
+def hump(model: Model, space: Space, rng: np.random.Generator) -> NDArray:
+    """A random start, in which one curve, if it is a polynomial, is cut to zero at both ends."""
+    z, (shape, first, stop) = space.draw(rng), model.switching.curves[rng.integers(len(model.switching.curves))]
+    places = np.flatnonzero(np.isin(space.free, model.names[first:stop]))
+    if isinstance(shape, Polynomial) and len(places) > 2:
+        z[places[[0, -1]]] = -rng.uniform(0, 3, 2)
     return space.theta(space.clip(z))
 
 
