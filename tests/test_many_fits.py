@@ -5,6 +5,7 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache
 
+import jax
 import pytest
 from cases import DATA, load
 from click.testing import CliRunner
@@ -101,6 +102,17 @@ def test_correlation_test_finds_the_simulated_effect():
     assert test.loglinear.p_value < 1e-6 and test.sigmoid.p_value == 1 / 3
     assert test.table.index[0] == "sigmoid" and "are associated with y" in test.conclusion
     assert "grid is too coarse for" in test.conclusion
+
+
+def test_replicates_compile_nothing_after_the_first(caplog):
+    models = [jp.ContinuousMk(TREE, TRAITS["x"], TRAITS["y"], rate=rate, levs=24) for rate in ("constant", "sigmoid")]
+    fits = [jp.fit(model, starts=1, check_grid=False) for model in models]
+    jp.bootstrap_test(*fits, 1, starts=2)
+    with caplog.at_level("DEBUG", "jax._src.dispatch"):
+        assert len(jp.bootstrap_test(*fits, 3, starts=2, seed=1).null_statistics) == 3
+        assert "XLA compilation" not in caplog.text
+        jax.jit(lambda x: x + 1)(0.0)
+        assert "XLA compilation" in caplog.text
 
 
 def test_pagel_independent_model_is_two_mk_models():
