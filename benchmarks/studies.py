@@ -12,6 +12,7 @@ from jaxphylo.inference.resampling import TEST_STARTS, likelihood_ratio, replica
 from tests import cases
 
 MAIN_MODELS = {"sigmoid": "mle", "polynomial": "flat"}
+UNSEEN = {"sigmoid": 2000, "quadratic": 2040}  # the search was tuned on datasets with lower seeds
 QUIET = {"progress": False, "check_grid": False}
 CONSTANT = {"sig2": 0.1, "q_f": 0.035, "q_b": 0.045}
 HIDDEN = {"q_A": 0.005, "q_B": 0.15, "q_class_A_B": 0.01, "q_class_B_A": 0.01}
@@ -43,7 +44,7 @@ def recovery(kind, seed):
 
 def starts(kind, seed):
     """Whether the default fit is within 0.05 of the best of 100 starts with another seed."""
-    model, _ = experiment(kind, 2000 + seed)
+    model, _ = experiment(kind, UNSEEN.get(kind, 2000) + seed)
     shortfall = jp.fit(model, seed=seed + 1000, starts=100, **QUIET).loglik - jp.fit(model, seed=seed, **QUIET).loglik
     return {"shortfall": shortfall, "within 0.05": shortfall < 0.05}
 

@@ -50,6 +50,16 @@ def test_the_search_reaches_a_peak_with_very_fast_change_at_one_end():
     assert jp.fit(model, starts=48, check_grid=False).loglik > float(model.loglik(peak)) - 0.05
 
 
+def test_the_search_reaches_a_peak_whose_valley_is_cut_to_zero():
+    """Random starts all end on a smooth curve, 0.5 lower."""
+    tree = jp.simulate_tree(1000, seed=2034)
+    params = {"c0_f": 2.75, "c1_f": -1.0, "c2_f": 0.1, "c0_b": 0.25, "c1_b": 1.0, "c2_b": -0.1}
+    traits = jp.simulate(jp.OrderedMk(tree, states=range(11)), params, seed=2034, root_state=10).traits
+    model = jp.OrderedMk(tree, traits["x"], states=range(11))
+    fit = jp.fit(model)
+    assert fit.loglik > jp.fit(model, starts=0, start=params).loglik + 0.4 and fit.rates(5.5).iloc[0, 0] == 0
+
+
 def test_a_sweep_over_steps_keeps_constraints_and_matches_a_scan():
     model = jp.OrderedMk(TREE, TRAITS["count"], rate="step")
     fit = jp.fit(model, tied={"M_b": "M_f"}, fixed={"q0_b": 0.5})

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from jaxphylo.inference.optimizers import (
     softened,
 )
 from jaxphylo.inference.space import Constraints, Space
-from jaxphylo.inference.starts import BATCH, Budget, Steps, hump, variant
+from jaxphylo.inference.starts import BATCH, Budget, Proposals, Steps
 from jaxphylo.models.base import Model
 from jaxphylo.models.kernels import Kernel
 from jaxphylo.models.parameters import Restriction
@@ -113,34 +112,25 @@ class Search:
         return peaks
 
     def _explore(self, budget: Budget, seed: int, thorough: bool) -> tuple[list[Peak], list[Peak]]:
-        """A rough peak per start, and the best of each simpler model. `thorough` also seeks rare, extreme peaks."""
-        (kernel, space), rng, places = self.survey, np.random.default_rng(seed), count()
+        """A rough peak per start, and the best of each simpler model."""
+        (kernel, space), rng = self.survey, np.random.default_rng(seed)
         # Starting from each simpler model's best keeps this one from scoring below it.
         simple = self._simpler_peaks(budget, rng)
         decisive = simple[1].loglik + _DECISIVE if len(simple) > 1 else np.inf
         peaks: list[Peak] = []
-        sweep = thorough and bool(self._steps.curves)
+        proposals = Proposals(self.model, space, rng, thorough)
 
         def wanted() -> int:
             if any(peak.loglik > decisive for peak in peaks):
                 return budget.decisive
             return budget.unconfirmed if _agreeing(peaks) < _CONFIRMED else budget.usual
 
-        def start(slot: int, leaders: list[Peak]) -> NDArray:
-            if len(peaks) <= BATCH or slot % (8 if sweep else 4) == 0:
-                return space.theta(space.draw(rng))
-            if thorough and self.has_corners and not sweep and slot in (1, 5):
-                return hump(self.model, space, rng)
-            theta = leaders[rng.integers(len(leaders))].theta
-            if sweep and slot > 1:
-                return self._steps.start(theta, next(places), rng)
-            return variant(self.model, space, theta, rng)
-
         while len(peaks) < wanted():
-            leaders = self._unlike(peaks, 4, 5.0) if sweep else _distinct(peaks, 4, 5.0)
+            leaders = self._unlike(peaks, 4, 5.0) if proposals.sweeps else _distinct(peaks, 4, 5.0)
+            thetas = [peak.theta for peak in leaders]
             batch = [] if peaks else [peak.theta for peak in reversed(simple)]
-            batch += [start(slot, leaders) for slot in range(len(batch), BATCH)]
-            effort = ROUGH._replace(target=leaders[0].loglik - 1.5) if sweep and peaks else ROUGH
+            batch += [proposals.start(len(peaks) + slot, thetas) for slot in range(len(batch), BATCH)]
+            effort = ROUGH._replace(target=leaders[0].loglik - 1.5) if proposals.sweeps and peaks else ROUGH
             peaks += self._climb(kernel, space, batch[: budget.unconfirmed - len(peaks)], effort, _SOFTNESS[0])
             self.report(len(peaks), max(len(peaks), wanted()))
         return peaks, simple[1:]

@@ -1,6 +1,7 @@
 """Where a search climbs from: how many starts, and how the later ones follow from the best peaks so far."""
 
 from functools import cached_property
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,45 +48,6 @@ def default_starts(model: Model, space: Space) -> int:
     return 64 if len(space) <= 12 else 24
 
 
-def variant(model: Model, space: Space, theta: NDArray, rng: np.random.Generator) -> NDArray:
-    """A peak with one of its curves drawn afresh, or pushed to an extreme that few random starts reach."""
-    shapes = model.switching.curves
-    fresh, z = space.draw(rng), space.z(theta)
-    kinds = np.array([item.kind for item in space.coordinates], str)
-    rates = kinds == "rate"
-    if not shapes or model.switching.constant:
-        # Neighbouring rates are often the two directions of one change, so they move as a run.
-        chosen = np.roll(np.arange(len(z)) <= rng.integers(max(len(z) // 2, 1)), rng.integers(max(len(z), 1)))
-        faster = rates * rng.uniform(2, 5) * (rng.random() < 0.3)
-        return space.theta(space.clip(np.where(chosen, fresh + faster, z)))
-    shape, first, stop = shapes[rng.integers(len(shapes))]
-    chosen = np.isin(space.free, model.names[first:stop])
-    move = rng.random()
-    if move < 0.15 and rates.any():  # the same equilibrium, reached much faster
-        return space.theta(space.clip(z + rates * rng.uniform(2, 6)))
-    slopes, locations = (kinds == kind for kind in ("slope", "location"))
-    if move < 0.3 and locations.any():  # the same steps, in other gaps between the tips
-        return space.theta(space.clip(z + locations * rng.normal(size=len(z)) * 1.5))
-    z = np.where(chosen, fresh, z)
-    if move < 0.8 and (chosen & rates).any():  # a wall, beyond which one state cannot last
-        z[rng.choice(np.flatnonzero(chosen & rates))] += rng.uniform(2, 11)
-        z = np.where(chosen & slopes & (move < 0.6), space.upper, z)
-    elif move < 0.8 and shape.has_corners and chosen.any():  # a polynomial, cut to zero over part of its range
-        places = np.flatnonzero(chosen)[:: rng.choice([-1, 1])]
-        cut = places[: rng.integers(1, max(len(places), 2))]
-        z[cut] = -np.sort(rng.uniform(0, 5, len(cut)))[::-1]
-    return space.theta(space.clip(z))
-
-
-def hump(model: Model, space: Space, rng: np.random.Generator) -> NDArray:
-    """A random start, in which one curve, if it is a polynomial, is cut to zero at both ends."""
-    z, (shape, first, stop) = space.draw(rng), model.switching.curves[rng.integers(len(model.switching.curves))]
-    places = np.flatnonzero(np.isin(space.free, model.names[first:stop]))
-    if isinstance(shape, Polynomial) and len(places) > 2:
-        z[places[[0, -1]]] = -rng.uniform(0, 3, 2)
-    return space.theta(space.clip(z))
-
-
 class Steps:
     """For curves that step from one rate to another. Their peaks differ in where the steps lie, and the highest
     often has very fast change beyond one, which a random start hardly ever reaches."""
@@ -126,3 +88,76 @@ class Steps:
             below, above = (near, far * speed) if upward else (far * speed, near)
             theta[first:stop] = rate.stepping(below, above, middle, width)
         return theta
+
+
+class Proposals:
+    """The starts of one search. `thorough` adds those that seek rare, extreme peaks."""
+
+    def __init__(self, model: Model, space: Space, rng: np.random.Generator, thorough: bool) -> None:
+        self.model, self.space, self.rng = model, space, rng
+        self._steps, self._swept = Steps(model), count()
+        self.sweeps = thorough and bool(self._steps.curves)
+        # The coordinates of each polynomial, which are its values from one end of the range to the other.
+        self._polynomials = [
+            places
+            for rate, first, stop in model.switching.curves
+            if thorough and isinstance(rate, Polynomial)
+            if len(places := np.flatnonzero(np.isin(space.free, model.names[first:stop]))) > 2
+        ]
+
+    def start(self, number: int, leaders: list[NDArray]) -> NDArray:
+        """The first starts are random. Most later ones alter one of the best peaks so far."""
+        batch, slot = divmod(number, BATCH)
+
+        def leader() -> NDArray:
+            return leaders[self.rng.integers(len(leaders))]
+
+        if self._polynomials and (slot % 2 if batch == 1 else batch and slot == 3):
+            return self._dip(leader())
+        if batch < 2 or slot % (8 if self.sweeps else 4) == 0:
+            return self.space.theta(self.space.draw(self.rng))
+        if self.sweeps and slot > 1:
+            return self._steps.start(leader(), next(self._swept), self.rng)
+        return self._hump() if self._polynomials and slot % 4 == 1 else self._variant(leader())
+
+    def _dip(self, theta: NDArray) -> NDArray:
+        """A peak with a polynomial pushed just below zero, most often where it is already lowest."""
+        z, places = self.space.z(theta), np.concatenate(self._polynomials)
+        weights = np.exp(-2 * np.abs(z[places]))
+        z[self.rng.choice(places, p=weights / weights.sum())] = -self.rng.uniform(0.15, 1.2)
+        return self.space.theta(self.space.clip(z))
+
+    def _hump(self) -> NDArray:
+        """A random start with a polynomial cut to zero at both ends."""
+        z, places = self.space.draw(self.rng), self._polynomials[self.rng.integers(len(self._polynomials))]
+        z[places[[0, -1]]] = -self.rng.uniform(0, 3, 2)
+        return self.space.theta(self.space.clip(z))
+
+    def _variant(self, theta: NDArray) -> NDArray:
+        """A peak with one of its curves drawn afresh, or pushed to an extreme that few random starts reach."""
+        model, space, rng, shapes = self.model, self.space, self.rng, self.model.switching.curves
+        fresh, z = space.draw(rng), space.z(theta)
+        kinds = np.array([item.kind for item in space.coordinates], str)
+        rates = kinds == "rate"
+        if not shapes or model.switching.constant:
+            # Neighbouring rates are often the two directions of one change, so they move as a run.
+            chosen = np.roll(np.arange(len(z)) <= rng.integers(max(len(z) // 2, 1)), rng.integers(max(len(z), 1)))
+            faster = rates * rng.uniform(2, 5) * (rng.random() < 0.3)
+            return space.theta(space.clip(np.where(chosen, fresh + faster, z)))
+        shape, first, stop = shapes[rng.integers(len(shapes))]
+        chosen = np.isin(space.free, model.names[first:stop])
+        move = rng.random()
+        if move < 0.15 and rates.any():  # the same equilibrium, reached much faster
+            return space.theta(space.clip(z + rates * rng.uniform(2, 6)))
+        slopes, locations = (kinds == kind for kind in ("slope", "location"))
+        if move < 0.3 and locations.any():  # the same steps, in other gaps between the tips
+            return space.theta(space.clip(z + locations * rng.normal(size=len(z)) * 1.5))
+        z = np.where(chosen, fresh, z)
+        if move < 0.8 and (chosen & rates).any():  # a wall, beyond which one state cannot last
+            z[rng.choice(np.flatnonzero(chosen & rates))] += rng.uniform(2, 11)
+            z = np.where(chosen & slopes & (move < 0.6), space.upper, z)
+        elif move < 0.8 and shape.has_corners and chosen.any():  # a polynomial, cut to zero over part of its range
+            places = np.flatnonzero(chosen)[:: rng.choice([-1, 1])]
+            cut = places[: rng.integers(1, max(len(places), 2))]
+            z[cut] = -np.sort(rng.uniform(0, 5, len(cut)))[::-1]
+        return space.theta(space.clip(z))
