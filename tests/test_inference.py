@@ -12,6 +12,7 @@ from scipy.optimize import minimize
 import jaxphylo as jp
 
 TREE, TRAITS = load("awkward")
+QUADRATIC = {"c0_f": 2.75, "c1_f": -1.0, "c2_f": 0.1, "c0_b": 0.25, "c1_b": 1.0, "c2_b": -0.1}
 
 
 @cache
@@ -23,6 +24,12 @@ def counts_fit():
 @cache
 def sigmoid_fit():
     return jp.fit(awkward(levs=24), starts=16)
+
+
+def simulated_counts(seed, tips):
+    tree = jp.simulate_tree(tips, seed=seed)
+    traits = jp.simulate(jp.OrderedMk(tree, states=range(11)), QUADRATIC, seed=seed, root_state=10).traits
+    return jp.OrderedMk(tree, traits["x"], states=range(11))
 
 
 def bug_report(name, **options):
@@ -52,12 +59,9 @@ def test_the_search_reaches_a_peak_with_very_fast_change_at_one_end():
 
 def test_the_search_reaches_a_peak_whose_valley_is_cut_to_zero():
     """Random starts all end on a smooth curve, 0.5 lower."""
-    tree = jp.simulate_tree(1000, seed=2034)
-    params = {"c0_f": 2.75, "c1_f": -1.0, "c2_f": 0.1, "c0_b": 0.25, "c1_b": 1.0, "c2_b": -0.1}
-    traits = jp.simulate(jp.OrderedMk(tree, states=range(11)), params, seed=2034, root_state=10).traits
-    model = jp.OrderedMk(tree, traits["x"], states=range(11))
+    model = simulated_counts(2034, 1000)
     fit = jp.fit(model)
-    assert fit.loglik > jp.fit(model, starts=0, start=params).loglik + 0.4 and fit.rates(5.5).iloc[0, 0] == 0
+    assert fit.loglik > jp.fit(model, starts=0, start=QUADRATIC).loglik + 0.4 and fit.rates(5.5).iloc[0, 0] == 0
 
 
 def test_a_sweep_over_steps_keeps_constraints_and_matches_a_scan():
@@ -127,6 +131,13 @@ def test_profile_ends_lose_the_right_likelihood():
             options={"fatol": 1e-4, "xatol": 1e-3},
         )
         assert fit.loglik + best.fun == pytest.approx(1.92, abs=0.03)
+
+
+def test_an_interval_reaches_past_the_ridge_of_a_curve_cut_at_zero():
+    model = simulated_counts(27, 300)
+    fit = jp.fit(model, starts=16)
+    for end in fit.intervals("c2_f").iloc[0, 1:]:
+        assert fit.loglik - jp.fit(model, fixed={"c2_f": end}, starts=32).loglik == pytest.approx(1.92, abs=0.05)
 
 
 def test_band_of_a_constant_rate_is_its_interval():

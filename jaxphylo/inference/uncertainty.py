@@ -21,6 +21,7 @@ from jaxphylo.models.base import curves
 from jaxphylo.models.kernels import Kernel
 
 _PROFILE, _GUIDED = Effort(100, 1e-3), Effort(60, 3e-5)
+_CHECK_STARTS = 16
 _FLAT = 1 / 36  # a curvature that leaves a standard error of 6 in the optimiser's coordinates
 
 
@@ -70,41 +71,62 @@ class _Profile:
     def _value(self, z: float) -> float:
         return float(self.line.theta(np.array([z]))[self.index])
 
+    def _holding(self, z: float) -> Space:
+        constraints = self.fit.constraints
+        return Space(self.fit.model, replace(constraints, fixed=constraints.fixed | {self.name: self._value(z)}))
+
     def _at(self, z: float, start: NDArray) -> tuple[float, NDArray]:
         """The root of the drop, as a share of the allowed one's (nearly linear in z), and the best point."""
-        fit = self.fit
-        space = Space(fit.model, replace(fit.constraints, fixed=fit.constraints.fixed | {self.name: self._value(z)}))
+        fit, space = self.fit, self._holding(z)
         smooth = not self.search.has_corners  # next to a corner, the curvature misleads
         (peak,) = self.search.polish(fit.model.kernel, [start], space, _GUIDED if smooth else _PROFILE, near=smooth)
         return float(np.sqrt(np.clip((fit.loglik - peak.loglik) / self.drop, 0, 25))), peak.theta
 
     def end(self, sign: int) -> float:
         fit = self.fit
-        bound = (self.line.upper if sign > 0 else self.line.lower)[0]
         # Another peak inside the interval may reach further than the best one's slope.
         inside = [
             fit.theta,
             *(np.array(theta) for loglik, theta in fit.other_peaks if loglik > fit.loglik - self.drop),
         ]
         theta = max(inside, key=lambda point: sign * point[self.index])
+        for _ in range(4):
+            if np.isinf(z := self._follow(theta, sign)):
+                return self._open_end(sign)
+            if not self.search.has_corners:
+                break
+            # A curve that is cut at zero stays so along a ridge, even where another cut has become better.
+            afresh = Search(fit.model, self._holding(z).constraints, climb_with_scipy)
+            loglik, theta, _ = afresh.run(min(fit.starts, _CHECK_STARTS), [], 0).best
+            if loglik < fit.loglik - 0.98 * self.drop:
+                break
+        return self._value(z)
+
+    def _follow(self, theta: NDArray, sign: int) -> float:
+        """Where the ridge through this point leaves the interval, or infinity if it never does."""
+        bound = (self.line.upper if sign > 0 else self.line.lower)[0]
         near, near_height, step = self.line.z(theta)[0], 0.0, 0.15
         far, far_height = None, np.inf
         for _ in range(40):
             if far is None and abs(bound - near) < 1e-9:
-                return self._open_end(sign)
+                return np.inf
             if far is None:
                 z = near + sign * min(step, abs(bound - near))
+            elif abs(far - near) < 1e-3:  # a long step may have fallen off the ridge, so try `far` from close by
+                z = far
             else:
                 z = near + (far - near) * np.clip((1 - near_height) / (far_height - near_height), 0.05, 0.95)
             height, found = self._at(z, theta)
-            if abs(height - 1) < 2e-3 or (far is not None and abs(far - near) < 1e-4):
+            if abs(height - 1) < 2e-3 or (z == far and height > 1):
                 break
             if height < 1:
                 step *= np.clip(1.1 * (1 - height) / max(height - near_height, 1e-3), 0.2, 3)
                 near, near_height, theta = z, height, found
+                if z == far:
+                    far, step = None, 0.02
             else:
                 far, far_height = z, height
-        return self._value(z)
+        return z
 
     def _open_end(self, sign: int) -> float:
         if self.name in self.fit.constraints.bounds:
