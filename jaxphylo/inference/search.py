@@ -118,7 +118,7 @@ class Search:
         simple = self._simpler_peaks(budget, rng)
         decisive = simple[1].loglik + _DECISIVE if len(simple) > 1 else np.inf
         peaks: list[Peak] = []
-        proposals = Proposals(self.model, space, rng, thorough)
+        proposals = Proposals(self.model, space, self._steps, rng, thorough)
 
         def wanted() -> int:
             if any(peak.loglik > decisive for peak in peaks):
@@ -144,7 +144,9 @@ class Search:
             shape = self._steps.shape(peak.theta)
             if all(np.abs(shape - other).mean() > _SAME_SHAPE for _, other in chosen):
                 chosen.append((peak, shape))
-        return [peak for peak, _ in chosen[:most]]
+            if len(chosen) == most:
+                break
+        return [peak for peak, _ in chosen]
 
     def survey_height(self, starts: int, seed: int) -> float:
         """The survey's best log-likelihood, for a test: rare chance peaks would only add to its noise."""

@@ -93,9 +93,9 @@ class Steps:
 class Proposals:
     """The starts of one search. `thorough` adds those that seek rare, extreme peaks."""
 
-    def __init__(self, model: Model, space: Space, rng: np.random.Generator, thorough: bool) -> None:
+    def __init__(self, model: Model, space: Space, steps: Steps, rng: np.random.Generator, thorough: bool) -> None:
         self.model, self.space, self.rng = model, space, rng
-        self._steps, self._swept = Steps(model), count()
+        self._steps, self._swept = steps, count()
         self.sweeps = thorough and bool(self._steps.curves)
         # The coordinates of each polynomial, which are its values from one end of the range to the other.
         self._polynomials = [
