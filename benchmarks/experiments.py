@@ -1,5 +1,6 @@
 """The settings of the two experiments, and datasets for the benchmarks."""
 
+import itertools
 from pathlib import Path
 
 import jaxphylo as jp
@@ -37,3 +38,28 @@ def sigmoid_data(seed, tips=200):
 def quadratic_data(seed, tips=1000, tree=None):
     tree = tree or jp.simulate_tree(tips, seed=seed)
     return tree, jp.simulate(jp.OrderedMk(tree, states=range(11)), QUADRATIC, seed=seed, root_state=10).traits
+
+
+def _sigmoids(forward, backward):
+    return dict(zip(SIGMOID, [0.1, *forward, *backward], strict=True))
+
+
+# The rate function and parameters of each truth that the default estimate is judged on.
+TRUTHS = {
+    "sigmoids": ("sigmoid", SIGMOID),
+    "constant": ("constant", {"sig2": 0.1, "q_f": 0.035, "q_b": 0.045}),
+    "log-linear": ("loglinear", {"sig2": 0.1, "a_f": -3.5, "b_f": 0.3, "a_b": -3.5, "b_b": -0.2}),
+    "slow": ("sigmoid", _sigmoids([0.002, 0.02, 2.0, 0.0], [0.005, 0.005, 1.0, 0.0])),
+    "step": ("sigmoid", _sigmoids([0.002, 0.15, 10.0, 1.5], [0.0002, 0.0002, 1.0, 0.0])),
+}
+_FEWEST_IN_A_STATE = 5
+
+
+def truth_data(name, seed):
+    """The generating model and traits on 100 to 400 tips, drawn again until both states occur in some tips."""
+    rate, params = TRUTHS[name]
+    generating = jp.ContinuousMk(jp.simulate_tree(100 + 100 * (seed % 4), height=100, seed=seed), rate=rate)
+    for attempt in itertools.count():
+        traits = jp.simulate(generating, params, seed=1000 * seed + attempt, root_state=0).traits
+        if _FEWEST_IN_A_STATE <= traits["x"].sum() <= len(traits) - _FEWEST_IN_A_STATE:
+            return generating, traits

@@ -15,7 +15,7 @@ import pandas as pd
 import platformdirs
 
 import jaxphylo as jp
-from jaxphylo.cli import arguments
+from jaxphylo.cli import arguments, inputs
 from jaxphylo.data.files import replacing
 from jaxphylo.errors import InputError, listing
 from jaxphylo.report.summary import as_data
@@ -121,8 +121,8 @@ def fit(given: Any) -> None:
         raise InputError("--all-trees gives a table of fits. Use --tree-index to save, plot or bootstrap one.")
     if not (given.all_trees or given.bootstrap) and any([given.table, given.checkpoint, given.scheduler]):
         raise InputError("--table, --checkpoint and --scheduler need --bootstrap or --all-trees.")
-    trees = arguments.trees(given)
-    model = arguments.model(given, trees[0], arguments.columns(given, trees[0]), bool(given.continuous))
+    trees = inputs.trees(given)
+    model = arguments.model(given, trees[0], inputs.columns(given, trees[0]), bool(given.continuous))
     options = {
         "seed": given.seed,
         "starts": given.starts,
@@ -155,8 +155,8 @@ def test(given: Any) -> None:
     arguments.check_outputs([given.tree, *given.traits], [given.checkpoint])
     if not given.discrete or bool(given.continuous) == bool(given.second):
         raise InputError("Give --discrete, and either --continuous or --second.")
-    (tree,) = arguments.trees(given)
-    keywords = arguments.columns(given, tree) | arguments.settings(given)
+    (tree,) = inputs.trees(given)
+    keywords = inputs.columns(given, tree) | arguments.settings(given)
     if given.second:
         arguments.require_applicable(
             jp.Pagel,
@@ -200,9 +200,7 @@ def simulate(given: Any) -> None:
         model, params = saved.model, saved.params | params
     else:
         tree = (
-            arguments.trees(given)[0]
-            if given.tree
-            else jp.simulate_tree(given.tips, height=given.height, seed=given.seed)
+            inputs.trees(given)[0] if given.tree else jp.simulate_tree(given.tips, height=given.height, seed=given.seed)
         )
         model = arguments.model(given, tree, {}, "sig2" in params)
     simulation = jp.simulate(

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from jaxphylo import __version__
-from jaxphylo.cli import options
+from jaxphylo.cli import input_options, options
 from jaxphylo.errors import InputError
 from jaxphylo.examples import LIOLAEMID
 
@@ -34,7 +34,7 @@ def _run(command: str, given: dict[str, Any]) -> None:
 
 
 @main.command()
-@options.data
+@input_options.data
 @options.model
 @options.settings
 @click.option("--fix", multiple=True, metavar="NAME=VALUE", help="Hold a parameter fixed.")
@@ -56,7 +56,7 @@ def fit(**given: Any) -> None:
 
 
 @main.command()
-@options.data
+@input_options.data
 @options.settings
 @click.option("--replicates", type=click.IntRange(1), default=99, show_default=True, help="Of the bootstrap test.")
 @click.option("--reverse", is_flag=True, help="Add the models in which the discrete trait drives the continuous one.")

@@ -23,25 +23,6 @@ seed = click.option("--seed", type=click.IntRange(0), default=0, show_default=Tr
 states = click.option("--states", metavar="A,B,...", help="The discrete states, in order.")
 tree_index = click.option("--tree-index", type=click.IntRange(0), help="Which tree of a sample to use, from 0.")
 
-data = group(
-    click.argument("tree", type=INPUT),
-    click.argument("traits", type=INPUT, nargs=-1, required=True),
-    click.option("--discrete", metavar="COLUMN", help="The discrete or ordered trait."),
-    click.option("--continuous", metavar="COLUMN", help="The continuous trait."),
-    click.option("--second", metavar="COLUMN", help="A second binary trait, for Pagel's models."),
-    click.option("--log", is_flag=True, help="Take natural logs of the continuous trait."),
-    states,
-    click.option("--error", metavar="COLUMN|SE|estimate", help="Standard errors of the continuous trait, as analysed."),
-    click.option(
-        "--unmatched",
-        type=click.Choice(["error", "prune", "missing"]),
-        help="For tips without a row.  [default: error]",
-    ),
-    click.option("--species", metavar="COLUMN", help="The species column.  [default: the one that matches the tree]"),
-    click.option("--sheet", help="The sheet of a workbook."),
-    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, for numbers like 1,234."),
-    tree_index,
-)
 settings = group(
     click.option("--root", metavar="RULE", help="mle, flat, fitzjohn, stationary, or probabilities as A=0.3,B=0.7."),
     click.option("--levs", type=int, help="Bins of the grid.  [default: chosen from the data]"),
