@@ -28,7 +28,7 @@ class Ladder:
         # The result does not depend on the clock's rate, so neither does its derivative.
         self.rate = jnp.maximum(lax.stop_gradient(generator.fastest_exit()), 1e-3 / longest)
         jumps = generator.uniformized(self.rate)
-        self.series: Any = PowerSeries(jumps) if powers else BandedSeries(jumps, method.rough)
+        self.series: Any = PowerSeries(jumps) if powers else BandedSeries(jumps)
         self.reach = jnp.zeros_like(schedule.reach) if powers else schedule.reach
         self.length, self.width = schedule.length, schedule.width
         finest = longest * 2.0**-self.most_rungs * 1.001

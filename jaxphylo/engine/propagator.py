@@ -17,7 +17,6 @@ class Method:
     widest: int
     fixed: bool = False
     contour_gradient: bool = False  # the ladder is quicker for the value, and the contour for derivatives
-    rough: bool = False  # shorter series, good to about 1e-4 in the log-likelihood: for surveys
 
 
 def choose_method(phases: int, levels: int, gpu: bool) -> Method:

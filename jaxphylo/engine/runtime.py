@@ -56,7 +56,8 @@ def program(function: Callable[..., Any], static_argnums: tuple[int, ...] = ()) 
 def find_device(name: str | None) -> tuple[jax.Device, bool]:
     """The device, and whether to make the choices that suit a GPU ("cpu-as-gpu" makes them on a CPU)."""
     if name is None:
-        return jax.devices()[0], jax.default_backend() == "gpu"
+        (device,) = jax.device_put(0).devices()  # wherever `jax.default_device` sends it
+        return device, device.platform == "gpu"
     require_choice("device", name, ["cpu", "gpu", "cpu-as-gpu"])
     try:
         return jax.devices(name[:3])[0], name.endswith("gpu")

@@ -46,7 +46,7 @@ def bucket(count: int) -> int:
     return next(size * scale for size in (35, 70, 140) if size * scale >= count)
 
 
-def _binary_nodes(parent: NDArray, tips: int) -> list[tuple[int, int]]:
+def binary_nodes(parent: NDArray, tips: int) -> list[tuple[int, int]]:
     """The two children of each node (-1 for none), with the joints of split polytomies at the end."""
     children: list[list[int]] = [[] for _ in parent]
     for node, above in enumerate(parent[:-1].tolist()):
@@ -67,7 +67,7 @@ def _binary_nodes(parent: NDArray, tips: int) -> list[tuple[int, int]]:
     return pairs
 
 
-def _depths(pairs: list[tuple[int, int]], root: int) -> tuple[list[int], list[int]]:
+def depths(pairs: list[tuple[int, int]], root: int) -> tuple[list[int], list[int]]:
     above, depth = [-1] * len(pairs), [0] * len(pairs)
     queue = [root]
     for node in queue:
@@ -78,7 +78,7 @@ def _depths(pairs: list[tuple[int, int]], root: int) -> tuple[list[int], list[in
     return above, depth
 
 
-def _batches(
+def deepest_first(
     pairs: list[tuple[int, int]], above: list[int], depth: list[int], width: int
 ) -> tuple[list[int], list[int]]:
     """Deepest ready nodes first, which needs the fewest batches (Hu 1961)."""
@@ -104,14 +104,14 @@ def compile_tree(
 
     With `fixed_steps`, every entry of `bounds` is run, so it is padded no further than it must be.
     """
-    pairs = _binary_nodes(parent, tips)
+    pairs = binary_nodes(parent, tips)
     nodes, root = len(pairs), len(parent) - 1
-    above, depth = _depths(pairs, root)
+    above, depth = depths(pairs, root)
     capacity = bucket(max(tips, (nodes + 1) // 2))
     width = min(widest, 2 ** round(np.log2(max(8, capacity / (3 if fixed_steps else 10)))))
     if width * max(depth) > 6 * nodes:  # a deep tree would leave wide batches empty
         width = min(width, 2 if nodes < 4 * max(depth) else 8)
-    order, bounds = _batches(pairs, above, depth, width)
+    order, bounds = deepest_first(pairs, above, depth, width)
 
     first = 1 + capacity
     row = np.full(nodes + 1, UNIT)  # the extra entry is where -1, "none", points

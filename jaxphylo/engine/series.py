@@ -20,11 +20,11 @@ _COLUMNS = 32
 class BandedSeries:
     """Horner's rule on the bands of B: for many levels."""
 
-    def __init__(self, jumps: Generator, rough: bool = False) -> None:
-        # The most jumps expected in the first rung, whose error is multiplied, and in an edge's remainder.
-        # With `terms` they leave Poisson tails of 1e-18 and 1e-12, or 1e-12 and 1e-6 if rough.
-        self.base_jumps, self.edge_jumps, self.terms = (0.5625, 2.25, 12) if rough else (2.0, 4.0, 24)
-        self.gauss_points = 3 if rough else 8
+    # The most jumps expected in the first rung, whose error is multiplied, and in an edge's remainder.
+    # With `terms` they leave Poisson tails of 1e-18 and 1e-12.
+    base_jumps, edge_jumps, terms = 2.0, 4.0, 24
+
+    def __init__(self, jumps: Generator) -> None:
         self.jumps = jumps
         self.transposed = jumps.transposed()
 
@@ -53,7 +53,7 @@ class BandedSeries:
 
     def pull(self, vectors: Array, cotangents: Array, ticks: Array, tally: Generator) -> tuple[Array, Generator]:
         """The derivative is an integral along the edge, which eight Gauss points give to 1e-9."""
-        points, weights = np.polynomial.legendre.leggauss(self.gauss_points)
+        points, weights = np.polynomial.legendre.leggauss(8)
         fractions = (points + 1) / 2
         right = self._along_edge(self.jumps, vectors, ticks, 1 - fractions)
         left = self._along_edge(self.transposed, cotangents * jnp.exp(-ticks), ticks, np.append(fractions, 1))

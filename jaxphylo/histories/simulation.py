@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from jaxphylo.data.cells import as_number
 from jaxphylo.data.tree import Tree
+from jaxphylo.engine.halving import choose
 from jaxphylo.engine.runtime import in_float64
 from jaxphylo.errors import InputError, require_count
-from jaxphylo.histories.ancestral import model_and_theta, node_posterior
+from jaxphylo.histories.ancestral import model_and_theta
 from jaxphylo.histories.history import History, Recorder
 from jaxphylo.limits import MOST_CELLS
 from jaxphylo.models.base import Dynamics, Model, Params
@@ -45,12 +46,6 @@ class Simulation:
 
     def __repr__(self) -> str:
         return f"Simulation({len(self):,} replicates on {self.model.tree!r})"
-
-
-def choose(weights: NDArray, rng: np.random.Generator) -> NDArray:
-    """One column per row, in proportion to the weights."""
-    cumulative = weights.cumsum(1)
-    return (cumulative <= rng.random((len(weights), 1)) * cumulative[:, -1:]).sum(1)
 
 
 def _time_step(dynamics: Dynamics, height: float, detailed: bool) -> float:
@@ -143,16 +138,16 @@ class _Walker:
 
 def _root(model: Model, theta: NDArray, state: Any, value: Any) -> tuple[NDArray, float, Dynamics]:
     """Probabilities of the root's phase, its value, and the dynamics around that value."""
-    if value is not None and (as_number(value) is None or model.grid is None):
+    if value is not None and (as_number(value) is None or not model.value_name):
         raise InputError("root_value must be a number, and needs a model with a continuous trait.")
     if state is not None and not model.switching.curves:
         raise InputError("root_state needs a model with rates of change. Give root_value instead.")
-    chances, walls = np.asarray(model.rule.probabilities), getattr(model, "walls", None)
+    chances, walls = np.asarray(model.rule.probabilities), model.walls
     from_data = state is None and not model.rule.averages
-    if model.data.columns and (from_data or (value is None and model.grid)):
-        root = np.asarray(node_posterior(model, theta)[0].marginals[-1]).reshape(len(chances), -1)
-        chances = root.sum(1) if from_data else chances
-        value = root.sum(0) @ model.grid.points if value is None and model.grid else value
+    if model.data.columns and (from_data or (value is None and model.value_name)):
+        marginals, values = model.for_reconstruction(theta).reconstruction(theta).marginals()
+        chances = marginals[-1].reshape(len(chances), -1).sum(1) if from_data else chances
+        value = values.mean[-1] if value is None and values else value
     value = float(np.mean(walls or 0) if value is None else value)
     if walls and not walls[0] <= value <= walls[1]:
         raise InputError(f"root_value must lie within the limits {walls}.")

@@ -1,9 +1,11 @@
 """What every model offers to fitting, simulation, reconstruction and reports."""
 
+import copy
+import inspect
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,29 +16,23 @@ from numpy.typing import NDArray
 
 from jaxphylo.data.observations import Continuous, Observations
 from jaxphylo.data.states import Discrete, Label
-from jaxphylo.data.tree import Tree
+from jaxphylo.data.tree import Tree, as_tree
 from jaxphylo.engine.propagator import choose_method
 from jaxphylo.engine.pruning import Plan
 from jaxphylo.engine.runtime import find_device, in_float64, is_tracing
-from jaxphylo.engine.schedule import bucket, compile_tree
+from jaxphylo.engine.schedule import Schedule, bucket, compile_tree
 from jaxphylo.errors import InputError, listing
 from jaxphylo.limits import MOST_CELLS
 from jaxphylo.models import kernels
 from jaxphylo.models.grid import Grid
 from jaxphylo.models.kernels import Kernel
 from jaxphylo.models.parameters import Parameter, Scales
-from jaxphylo.models.rates import Context
+from jaxphylo.models.rates.base import Context
+from jaxphylo.models.reconstruction import ChainReconstruction, Reconstruction
 from jaxphylo.models.root import RootRule, root_rule
 from jaxphylo.models.switching import Declaration, Switching
 
 Params = Mapping[str, Any]
-
-
-class Survey(NamedTuple):
-    """A cheaper likelihood with about the same peaks, valid while `held` stays fixed."""
-
-    kernel: Kernel
-    held: dict[str, float]
 
 
 class Dynamics(NamedTuple):
@@ -50,13 +46,30 @@ class Dynamics(NamedTuple):
 
 
 @lru_cache(maxsize=8)
-def _schedule(tree: Tree, widest: int, fixed: bool) -> tuple[Any, NDArray]:
-    return compile_tree(tree.parent, tree.length, tree.n_tips, widest, fixed)
+def compiled_tree(tree: Tree, widest: int, fixed: bool, known: tuple[int, ...] = ()) -> tuple[Any, NDArray]:
+    """The schedule and each node's row. The `known` inner nodes get a leaf each, at distance 0, after the tips."""
+    tips, extra = tree.n_tips, len(known)
+    parent = np.insert(tree.parent, tips, known) + extra
+    schedule, rows = compile_tree(parent, np.insert(tree.length, tips, [0.0] * extra), tips + extra, widest, fixed)
+    return schedule, np.delete(rows, np.s_[tips : tips + extra])
+
+
+def _own_copy(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    return copy.deepcopy(value) if isinstance(value, list | np.ndarray | pd.Series | pd.DataFrame) else value
 
 
 class Model:
-    """A subclass declares its parameters and builds a kernel. Without data, a model can only simulate."""
+    """The base of all models. A subclass declares its parameters and builds a kernel.
 
+    A model does not change, and keeps its own copy of its arguments. Without data, it can only simulate.
+    """
+
+    KINDS: ClassVar[dict[str, type["Model"]]] = {}  # every subclass, by name, for saved fits and the command line
+    command: ClassVar[str | None] = None  # its name after --model
+    penalised: ClassVar[bool] = False  # whether prior="auto" applies its default priors
+    arguments: dict[str, Any]  # of the constructor
     title: str
     declared: Declaration
     switching: Switching
@@ -64,15 +77,27 @@ class Model:
     continuous: Continuous | None = None
     classes = 1  # hidden rate classes; phase number = class · states + state
     grid: Grid | None = None
+    walls: tuple[float, float] | None = None  # reflecting limits that belong to the model
     tolerance = 0.05  # the grid error that a fit accepts
     axis: str | None = None  # what the rates vary with, if anything
     continuous_ignores_discrete = False
     rule: RootRule
     _kernel: Kernel | None = None
 
-    def __init__(self, arguments: dict[str, Any], *roles: str) -> None:
-        """`arguments` are the constructor's locals, and `roles` name those that hold trait data."""
-        self.arguments = {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
+    def __init_subclass__(cls) -> None:
+        Model.KINDS[cls.__name__] = cls
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        model = super().__new__(cls)
+        given = inspect.signature(model.__init__).bind(*args, **kwargs)  # type: ignore[misc]
+        given.apply_defaults()
+        model.arguments = {name: _own_copy(value) for name, value in given.arguments.items()}
+        model.arguments["tree"] = as_tree(model.arguments["tree"])
+        return model
+
+    def __init__(self, *roles: str) -> None:
+        """`roles` name the constructor's arguments that hold trait data."""
+        arguments = self.arguments
         columns = {role: arguments[role] for role in roles}
         if 0 < sum(column is None for column in columns.values()) < len(columns):
             raise InputError(f"{type(self).__name__} needs all of: {', '.join(roles)}.")
@@ -81,6 +106,7 @@ class Model:
         self.device, self.gpu = find_device(arguments["device"])
         self.data = Observations(arguments["tree"], arguments["unmatched"], **columns)
         self.tree = self.data.tree
+        self.notes = self.data.notes  # what a summary must say about the data and the model's choices
 
     @in_float64
     def _finish(self) -> None:
@@ -90,7 +116,20 @@ class Model:
             raise InputError(f"Two parameters get the same name in {listing(self.names)}. Rename the states.")
         self.rule = self._root_rule()
         if self.data.columns:
+            self._require_root()
             self._kernel = jax.device_put(self._build_kernel(), self.device)
+
+    @property
+    def _ignores_root(self) -> bool:
+        """Whether the likelihood is the same wherever the tree is rooted."""
+        return False
+
+    def _require_root(self) -> None:
+        if self.tree.unrooted and not self._ignores_root:
+            raise InputError(
+                "The tree is marked as unrooted ([&U]), and this model's result depends on the root. Root it, or if "
+                "its outermost node is the true root, read it with rooted=True (--rooted)."
+            )
 
     def _root_rule(self) -> RootRule:
         return root_rule(self.arguments["root"], self.discrete, self.classes)
@@ -98,22 +137,43 @@ class Model:
     def _build_kernel(self) -> Kernel:
         raise NotImplementedError
 
+    def _require_memory(self, cells: float) -> None:
+        if cells > MOST_CELLS:
+            raise InputError(
+                f"This model would not fit in memory with {self.tree.n_tips:,} tips. Use fewer levs, states or tips."
+            )
+
+    @property
+    def _known_nodes(self) -> tuple[int, ...]:
+        return tuple(self.discrete.at_nodes) if self.discrete else ()
+
+    def _leaf_states(self) -> NDArray:
+        """(leaves, phases): the likelihood of the data at the tips, and then at the known inner nodes."""
+        if not self.discrete:
+            return np.ones((self.tree.n_tips, 1))
+        return np.tile(np.vstack([self.discrete.table, *self.discrete.at_nodes.values()]), self.classes)
+
+    def _node_states(self) -> NDArray:
+        """The same for every node, with ones where nothing is known."""
+        leaves = self._leaf_states()
+        table = np.ones((self.tree.n_nodes, leaves.shape[1]))
+        table[[*range(self.tree.n_tips), *self._known_nodes]] = leaves
+        return table
+
     def _plan(self, phases: int, levels: int, reach: NDArray | None = None) -> Plan:
         """`reach` is the number of levels that the data suggest each edge crosses."""
-        if 3 * bucket(self.tree.n_tips) * phases * levels > MOST_CELLS:
-            raise InputError(
-                f"{self.tree.n_tips:,} tips with {phases * levels:,} states would not fit in memory. "
-                "Use fewer levs, states or tips."
-            )
+        self._require_memory(3 * bucket(self.tree.n_tips) * phases * levels)
         method = choose_method(phases, levels, self.gpu)
-        schedule, rows = _schedule(self.tree, method.widest, method.fixed)
+        schedule, rows = compiled_tree(self.tree, method.widest, method.fixed, self._known_nodes)
         by_row = np.zeros(schedule.rows)
         by_row[rows] = 0 if reach is None else reach
         return Plan(replace(schedule, reach=by_row), method)
 
     def _scales(self, changes: float, span: tuple[float, float] = (0.0, 1.0)) -> Scales:
         total = self.tree.total_length
-        return Scales(total, total / (self.tree.n_nodes - 1), max(changes, 1.0) / total, span)
+        values = self.continuous.values if self.continuous else np.linspace(*span)
+        spread = float(np.nanmedian(values)), float(np.nanstd(values))
+        return Scales(total, total / (self.tree.n_nodes - 1), max(changes, 1.0) / total, span, *spread)
 
     @property
     def kernel(self) -> Kernel:
@@ -127,26 +187,38 @@ class Model:
         return Context(np.array(scales.span), np.float64(scales.rate), np.float64(0))  # type: ignore[arg-type]
 
     @property
-    def node_rows(self) -> NDArray:
-        """The engine's row of each node of the tree."""
-        method = self.kernel.plan.method
-        return _schedule(self.tree, method.widest, method.fixed)[1]
-
-    @property
     def states(self) -> list[Label]:
         """The labels of the discrete trait, in order."""
         return list(self.discrete.states) if self.discrete else []
 
     @property
     def levs(self) -> int | None:
+        """The bins of a fixed grid, or the points of one that follows the trait."""
         return None if self.grid is None else len(self.grid.points)
+
+    def describe_grid(self) -> str:
+        return ""
+
+    @property
+    def binning(self) -> NDArray | None:
+        """The edges of the bins, if the likelihood is defined by them and does not approach a limit."""
+        return None
+
+    def accepting(self, params: Params) -> Self:
+        """This model, or its twin that also has a parameter that `params` gives."""
+        return self
+
+    def tip_error(self, theta: NDArray) -> float:
+        """The estimated standard error of every tip's continuous value."""
+        return 0.0
 
     def check(self, params: Params, complete: bool = True) -> None:
         """Refuse wrong names and, unless they are being traced, values outside their domains."""
         if not isinstance(params, Mapping | pd.Series):
             raise InputError(f"Parameters must be a dict with the keys {listing(self.names, 20)}.")
         unknown = [name for name in params.keys() if name not in self.names]  # noqa: SIM118
-        absent = [name for name in self.names if complete and name not in params]
+        needed = [item.name for item in self.parameters if complete and item.kind != "error"]
+        absent = [name for name in needed if name not in params]
         if unknown or absent:
             faults = [
                 f"{kind}: {listing(names)}. "
@@ -162,11 +234,14 @@ class Model:
                     raise InputError(f"{parameter.name} must be one number, {parameter.domain}, not {value!r}.")
 
     def vector(self, params: Params) -> NDArray:
+        """The values in the order declared. An omitted tip error is 0."""
         self.check(params)
-        return np.array([params[name] for name in self.names], dtype=float)
+        return np.array([params.get(name, 0.0) for name in self.names], dtype=float)
 
     def loglik(self, params: Params) -> Array:
         """The log-likelihood, in float64. It works under `jax.jit`, `grad`, `hessian` and `vmap`."""
+        if (twin := self.accepting(params)) is not self:
+            return twin.loglik(params)
         if not is_tracing(params):
             return kernels.value(self.kernel, self.vector(params))
         if not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
@@ -175,14 +250,20 @@ class Model:
                 'jax.config.update("jax_enable_x64", True)'
             )
         self.check(params)
-        return kernels.traceable_value(self.kernel, jnp.array([params[name] for name in self.names], dtype=jnp.float64))
+        theta = jnp.array([params.get(name, 0.0) for name in self.names], dtype=jnp.float64)
+        return kernels.traceable_value(self.kernel, theta)
 
     @in_float64
     def rates(self, params: Params, at: Any = None) -> pd.DataFrame:
         """Each rate (columns) at values of the trait that it depends on (rows)."""
         points = np.atleast_1d(np.asarray(self.rate_points() if at is None else at, dtype=float))
-        rates = curves(self.switching, self.vector(params)[None], self.context, points)[0]
-        return pd.DataFrame(np.asarray(rates).T, pd.Index(points, name=self.axis), self.declared.labels)
+        rates = self.curves(self.accepting(params).vector(params)[None], points)[0]
+        return pd.DataFrame(rates.T, pd.Index(points, name=self.axis), self.declared.labels)
+
+    @in_float64
+    def curves(self, thetas: NDArray, points: NDArray, softness: float = 0.0) -> NDArray:
+        """(parameter sets, curves, points)"""
+        return np.asarray(_curves(self.switching, thetas, self.context._replace(softness=np.float64(softness)), points))
 
     def rate_points(self) -> NDArray:
         return np.linspace(*self.declared.scales.span, 301 if self.axis else 1)
@@ -191,12 +272,40 @@ class Model:
         """The same model with some of its constructor's arguments changed."""
         return type(self)(**(self.arguments | changes))
 
-    def survey(self, fixed: Params) -> Survey:
-        return Survey(self.kernel, {})
+    def settled(self) -> dict[str, Any]:
+        """The arguments that the data decided, at their values, for models of other data that must be alike."""
+        return {"states": self.states} if "states" in self.arguments else {}
+
+    def with_data(self, data: Mapping[str, Any]) -> Self:
+        """The same model of other values of its traits, given as by `inputs`."""
+        return self.replace(**self.settled() | dict(data))
+
+    def saved_arguments(self) -> dict[str, Any]:
+        """Enough to rebuild it on any machine."""
+        arguments = self.arguments | self.settled() | self.inputs()
+        return {name: value for name, value in arguments.items() if name != "device"}
+
+    def survey(self) -> "Model":
+        """A cheaper model with the same parameters and about the same peaks, or this one."""
+        return self
 
     def finer(self) -> Self | None:
-        """The model on a grid that is twice as fine, if a grid limits its accuracy."""
+        """The model on a finer grid, if a grid limits its accuracy."""
         return None
+
+    @property
+    def refines(self) -> bool:
+        """Whether a fit may move to the finer model."""
+        return False
+
+    def for_reconstruction(self, theta: NDArray) -> Self:
+        """The model on a grid that suits a reconstruction at these parameters."""
+        return self
+
+    def reconstruction(self, theta: NDArray) -> Reconstruction:
+        kernel: Any = self.kernel
+        rows = compiled_tree(self.tree, kernel.plan.method.widest, kernel.plan.method.fixed, self._known_nodes)[1]
+        return ChainReconstruction(kernel, theta, self.tree, rows, self.grid)
 
     def dynamics(self, theta: NDArray, root_value: float) -> Dynamics:
         raise NotImplementedError
@@ -215,8 +324,8 @@ class Model:
 
     @property
     def value_name(self) -> str | None:
-        """Of the trait on the grid."""
-        return self.continuous.name if self.continuous else "y" if self.grid else None
+        """Of the continuous trait, if the model has one."""
+        return None
 
     @property
     def trait_names(self) -> dict[str, str]:
@@ -228,11 +337,7 @@ class Model:
         """The constructor's data arguments, matched to the tree and in one standard form."""
         inputs: dict[str, Any] = {"tree": self.tree}
         if self.discrete:
-            inputs["discrete"] = self.discrete.frame(self.tree.tips)
-        if self.continuous:
-            inputs["continuous"] = pd.Series(self.continuous.values, self.tree.tips, name=self.continuous.name)
-            if "error" in self.data.columns:
-                inputs["error"] = pd.Series(self.continuous.error, self.tree.tips)
+            inputs["discrete"] = self.discrete.frame_with_nodes(self.tree)
         return inputs
 
     def __reduce__(self) -> tuple:
@@ -248,8 +353,7 @@ def _rebuild(kind: type[Model], arguments: dict[str, Any]) -> Model:
 
 
 @jax.jit(static_argnums=0)
-def curves(switching: Switching, thetas: Array, context: Context, points: Array) -> Array:
-    """(parameter sets, curves, points)"""
+def _curves(switching: Switching, thetas: Array, context: Context, points: Array) -> Array:
     return jax.vmap(lambda theta: switching.rates(theta, context, points))(thetas)
 
 
@@ -265,6 +369,6 @@ def parsimony_changes(tree: Tree, trait: Discrete) -> int:
     return changes
 
 
-def padded(per_tip: NDArray, plan: Plan, fill: float) -> NDArray:
-    extra = plan.schedule.capacity - len(per_tip)
+def padded(per_tip: NDArray, schedule: Schedule, fill: float) -> NDArray:
+    extra = schedule.capacity - len(per_tip)
     return np.pad(per_tip, [(0, extra)] + [(0, 0)] * (per_tip.ndim - 1), constant_values=fill)

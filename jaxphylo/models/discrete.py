@@ -14,7 +14,7 @@ from jaxphylo.engine.runtime import in_float64
 from jaxphylo.errors import InputError, require_choice, require_count
 from jaxphylo.models.base import Dynamics, Model, Params, padded, parsimony_changes
 from jaxphylo.models.kernels import DiscreteKernel, discrete_generator
-from jaxphylo.models.rates import Context
+from jaxphylo.models.rates.base import Context
 from jaxphylo.models.switching import Declaration, add_constant_rates, add_directions, add_mk_rates, tying
 
 
@@ -28,8 +28,15 @@ class DiscreteModel(Model):
 
     def _build_kernel(self) -> DiscreteKernel:
         plan = self._plan(*self._shape, self._reach)
-        tips = padded(np.tile(self.discrete.table, self.classes), plan, 1.0).reshape(-1, *self._shape)
+        tips = padded(self._leaf_states(), plan.schedule, 1.0).reshape(-1, *self._shape)
         return DiscreteKernel(plan, self.context, self.rule, tips, self.switching)  # type: ignore[arg-type]
+
+    @property
+    def _ignores_root(self) -> bool:
+        """So it is for a chain that is reversible, and starts from its equilibrium."""
+        index = np.array(self.switching.index)
+        symmetric = self.switching.constant and (index == index.T).all()
+        return bool(symmetric and self.rule.kind in ("flat", "stationary"))
 
     @in_float64
     def _matrix(self, theta: NDArray) -> NDArray:
@@ -52,6 +59,8 @@ class Mk(DiscreteModel):
     B, ... has its own copy of the rates (`q_A`), and lineages change class at rates `q_class_A_B`.
     """
 
+    command = "mk"
+
     def __init__(
         self,
         tree: Any,
@@ -64,7 +73,7 @@ class Mk(DiscreteModel):
         unmatched: str = "error",
         device: str | None = None,
     ) -> None:
-        super().__init__(locals(), "discrete")
+        super().__init__("discrete")
         self.discrete = self.data.discrete(states, "unordered")
         self.classes = require_count("classes", classes, 1, 8)
         self.declared = Declaration(self._scales(parsimony_changes(self.tree, self.discrete) / (len(self.states) - 1)))
@@ -100,7 +109,7 @@ class OrderedMk(DiscreteModel):
         unmatched: str = "error",
         device: str | None = None,
     ) -> None:
-        super().__init__(locals(), "discrete")
+        super().__init__("discrete")
         self.discrete = trait = self.data.discrete(states, "ordered")
         count = len(self.states)
         level = np.where(trait.informative, trait.table @ np.arange(count) / trait.table.sum(1), np.nan)
@@ -135,6 +144,8 @@ class Pagel(DiscreteModel):
     Parameters are `q_first_f`, `q_second_b` and so on, followed by `_when_<state>` where they depend.
     """
 
+    command = "pagel"
+
     def __init__(
         self,
         tree: Any,
@@ -146,14 +157,18 @@ class Pagel(DiscreteModel):
         unmatched: str = "error",
         device: str | None = None,
     ) -> None:
-        super().__init__(locals(), "first", "second")
+        super().__init__("first", "second")
         require_choice("dependent", dependent, ["neither", "first", "second", "both"])
         self.traits = one, two = [self.data.discrete(None, "binary", role) for role in ("first", "second")]
         if len(one.states) + len(two.states) > 4:
             raise InputError("Pagel's model needs two traits with two states each.")
         table = (one.table[:, :, None] * two.table[:, None]).reshape(-1, 4)
         pairs = tuple(f"{a}|{b}" for a in one.states for b in two.states)
-        self.discrete = Discrete(f"{one.name}|{two.name}", pairs, table)
+        known = {
+            node: np.outer(*(trait.at_nodes.get(node, np.ones(2)) for trait in self.traits)).ravel()
+            for node in one.at_nodes | two.at_nodes
+        }
+        self.discrete = Discrete(f"{one.name}|{two.name}", pairs, table, known)
         self.declared = Declaration(self._scales(parsimony_changes(self.tree, self.discrete) / 2))
         names = self._names(dependent)
         inner = {"both": ["neither", "first", "second"], "neither": []}.get(dependent, ["neither"])
@@ -184,5 +199,5 @@ class Pagel(DiscreteModel):
         return {"first": self.traits[0].name, "second": self.traits[1].name}
 
     def inputs(self) -> dict[str, Any]:
-        first, second = (trait.frame(self.tree.tips) for trait in self.traits)
+        first, second = (trait.frame_with_nodes(self.tree) for trait in self.traits)
         return {"tree": self.tree, "first": first, "second": second}

@@ -1,21 +1,21 @@
 """Kernels for a continuous trait on a grid, and the three ways of approaching the continuum."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.tree_util import Partial
 
-from jaxphylo.engine.gaussian import Belief, Summary, summarise
+from jaxphylo.engine.gaussian import Belief
 from jaxphylo.engine.generator import Generator
-from jaxphylo.engine.pruning import Chain, Plan, Root, log_likelihood, root_vectors
-from jaxphylo.engine.runtime import program
+from jaxphylo.engine.pruning import Chain, Plan, Root, log_likelihood
+from jaxphylo.models.driver import Driver, ExactTips, closing, root_values
 from jaxphylo.models.grid import Grid, smooth_step, tip_shares
 from jaxphylo.models.kernels import STATIC
 from jaxphylo.models.motion import Brownian
-from jaxphylo.models.rates import Context
+from jaxphylo.models.rates.base import Context
 from jaxphylo.models.root import RootRule
 from jaxphylo.models.switching import Switching
 
@@ -77,11 +77,11 @@ class GridKernel:
 
     def loglik(self, theta: Array) -> Array:
         chain = self.chain(theta)
-        closing = Partial(_close_between if self.order else _close_at_bins, self.rule, *self._root_terms(chain))
-        return log_likelihood(self.plan, (chain,), closing) - self.tips.seen.sum() * jnp.log(self.grid.step)
+        close = Partial(_close_between if self.order else _close_at_bins, self.rule, *self._root_terms(chain))
+        return log_likelihood(self.plan, (chain,), close) - self.tips.seen.sum() * jnp.log(self.grid.step)
 
     def root_weights(self, chain: Chain, root: Root) -> Array:
-        weights = self.rule.weights(root.vector, *self._root_terms(chain), between=self.order > 0)
+        weights = self.rule.weights(root.vector, *self._root_terms(chain))
         return weights / weights.sum()
 
 
@@ -111,72 +111,31 @@ class ThresholdKernel(GridKernel):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class CorrectedKernel(GridKernel):
-    """p(x, y) = p(y)·p(x | y), for a Brownian y that ignores x.
+    """p(x, y) = p(y)·p(x | y), for a Gaussian y that ignores x.
 
     p(y) is exact. p(x | y) is the ratio of two prunings on one grid, in which most of the grid's error cancels.
     """
 
-    summary: Summary  # at sig2 = 1, used when there is no measurement error
-    alone: Root | None  # the pruning of y alone, while a search holds its parameters fixed
+    driver: Driver | ExactTips
 
     def _alone(self, theta: Array) -> Chain:
         still = jnp.zeros((1, 1, len(self.grid.points)))
         return Chain(Generator.from_rates(still, *self._jumps(theta)), self._shares(theta)[:, None])
 
-    @program
-    def holding_motion(self, theta: Array) -> "CorrectedKernel":
-        """A cheaper kernel that is valid only at these values of sig2 and the measurement error."""
-        return replace(self, alone=root_vectors(self.plan, (self._alone(theta),))[0])
-
     def loglik(self, theta: Array) -> Array:
-        if self.error == "none":
-            summary = self.summary.at_rate(theta[0])
-        else:
-            summary = summarise(jnp.stack([theta[0], self._extra_variance(theta)]), self.plan.schedule, self.tips)
-        # The root's value gets its own points, which follow the exact density however narrow that is.
         limits = self.root_range if self.rule.averages else self.grid.points[np.array([0, -1])]
-        spread = jnp.sqrt(summary.variance)
-        low, high = (
-            jnp.maximum(limits[0], summary.mean - 9 * spread),
-            jnp.minimum(limits[1], summary.mean + 9 * spread),
-        )
-        points = low + (high - low) * np.linspace(0, 1, 129)
-        simpson = np.r_[1, np.tile([4, 2], 64)[:-1], 1] / 384 * (high - low) / jnp.ptp(self.root_range)
-        position = jnp.interp(points, self.grid.points, jnp.arange(len(self.grid.points), dtype=float))
-        density = jnp.exp(-((points - summary.mean) ** 2) / (2 * summary.variance))
-        prior = self.rule.prior(self.switching.matrix(theta, self.context, points))
-        closing = Partial(_close_ratio, self.rule, prior, simpson, position, density, self.alone)
-        chains = (self.chain(theta),) if self.alone else (self.chain(theta), self._alone(theta))
-        exact = -(summary.squares + summary.log_variances + jnp.log(2 * np.pi * summary.variance)) / 2
-        return exact + log_likelihood(self.plan, chains, closing)
+        root = root_values(self.driver.summary(theta), limits)
+        position = jnp.interp(root.points, self.grid.points, jnp.arange(len(self.grid.points), dtype=float))
+        prior = self.rule.prior(self.switching.matrix(theta, self.context, root.points))
+        close = Partial(_close_ratio, closing(self.rule, prior, root, position))
+        return log_likelihood(self.plan, (self.chain(theta), self._alone(theta)), close)
 
 
-def _close_ratio(
-    rule: RootRule,
-    prior: Array,
-    mass: Array,
-    position: Array,
-    density: Array,
-    held: Root | None,
-    roots: tuple[Root, ...],
-) -> Array:
-    joint, alone = roots[0], held or roots[1]
-    base = jnp.floor(position)
-    around = jnp.clip(base.astype(int) + np.arange(-1, 3)[:, None], 0, joint.vector.shape[1] - 1)
-    divisor = alone.vector[:, around]
-    usable = divisor > 1e-140
-    ratio = jnp.where(usable, joint.vector[:, around] / jnp.where(usable, divisor, 1.0), 0.0)
-    size = lax.stop_gradient(jnp.maximum(ratio.max(), 1e-300))
-    likelihood = density * _interpolate(ratio / size, position - base)
-    return rule.log_total(likelihood, prior, mass, between=True) + jnp.log(size) + joint.log_scale - alone.log_scale
-
-
-def _interpolate(ratio: Array, t: Array) -> Array:
-    """Between the middle two of (phases, 4, points): a smooth cubic in the logarithm, or a line next to zeros."""
-    positive = (ratio > 1e-140).all(1)
-    cubic = jnp.stack([-t * (1 - t) ** 2, 2 - 5 * t**2 + 3 * t**3, t + 4 * t**2 - 3 * t**3, t**2 * (t - 1)]) / 2
-    smooth = jnp.exp((cubic * jnp.log(jnp.where(positive[:, None], ratio, 1.0))).sum(1))
-    return jnp.where(positive, smooth, (1 - t) * ratio[:, 1] + t * ratio[:, 2])
+def _close_ratio(close: Partial, roots: tuple[Root, ...]) -> Array:
+    joint, alone = roots
+    usable = alone.vector > 1e-140
+    ratio = jnp.where(usable, joint.vector / jnp.where(usable, alone.vector, 1.0), 0.0)
+    return close(ratio) + joint.log_scale - alone.log_scale
 
 
 @jax.tree_util.register_dataclass
@@ -190,10 +149,6 @@ class ExtrapolatedKernel:
     @property
     def plan(self) -> Plan:
         return self.fine.plan
-
-    @property
-    def context(self) -> Context:
-        return self.fine.context
 
     def loglik(self, theta: Array) -> Array:
         fine = self.fine.loglik(theta)

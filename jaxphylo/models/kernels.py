@@ -9,13 +9,14 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
 from jaxphylo.engine.generator import Generator
 from jaxphylo.engine.pruning import Chain, Plan, Root, log_likelihood
 from jaxphylo.engine.runtime import program
-from jaxphylo.models.rates import Context
+from jaxphylo.models.rates.base import Context
 from jaxphylo.models.root import RootRule
 from jaxphylo.models.switching import Switching
 
@@ -23,18 +24,19 @@ STATIC = {"static": True}
 
 
 class Kernel(Protocol):
+    def loglik(self, theta: Array) -> Array: ...
+
+
+class ChainKernel(Kernel, Protocol):
+    """One that prunes a Markov chain."""
+
     @property
     def plan(self) -> Plan: ...
-
-    @property
-    def context(self) -> Context: ...
-
-    def loglik(self, theta: Array) -> Array: ...
 
     def chain(self, theta: Array) -> Chain: ...
 
     def root_weights(self, chain: Chain, root: Root) -> Array:
-        """The root distribution that the rule amounts to: (phases, levels)."""
+        """The root's prior in a reconstruction: (phases, levels)."""
 
 
 @jax.tree_util.register_dataclass
@@ -73,6 +75,17 @@ def discrete_generator(switching: Switching, theta: Any, context: Context, level
 
 def _close(rule: RootRule, prior: Array, roots: tuple[Root, ...]) -> Array:
     return rule.log_total(roots[0].vector.reshape(-1, 1), prior, jnp.ones(1)) + roots[0].log_scale
+
+
+def softened(kernel: Kernel, softness: float) -> Kernel:
+    """With the corners of its rate functions rounded off."""
+
+    def soften(part: Any) -> Any:
+        if not isinstance(part, Context):
+            return part
+        return part._replace(softness=jax.device_put(np.float64(softness), part.rate.sharding))
+
+    return jax.tree.map(soften, kernel, is_leaf=lambda part: isinstance(part, Context))
 
 
 @program

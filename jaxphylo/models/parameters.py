@@ -1,4 +1,4 @@
-"""Parameters, declared once: domain, search bounds, natural scale and plausible values."""
+"""Parameters, declared once: domain, role, search bounds, natural scale, plausible values and prior."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,6 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxphylo.errors import require_choice
+from jaxphylo.models.priors import LogNormal, Normal, Prior
+
+# The default prior, chosen by its error in simulations (docs/validation.md).
+_PARSIMONY_SHORTFALL = 2.0  # parsimony finds about half of the changes
+_LOG_RATE_SD = 1.7
+_SLOW_RATE_TAIL = 3.0  # degrees of freedom: real rates are often near zero, and seldom near infinity
+_LOG_SIZE_SD = 1.0  # of steepnesses and widths
 
 
 @dataclass(frozen=True)
@@ -23,14 +30,22 @@ class Parameter:
     scale: float
     centre: float = 0.0
     transform: str = "linear"  # or "log", "sinh"
+    prior: Prior | None = None
 
     @property
     def domain(self) -> str:
-        return {"rate": "at least 0", "positive": "above 0", "width": "above 0"}.get(self.kind, "finite")
+        if self.kind in ("rate", "error", "pull"):
+            return "at least 0"
+        return "above 0" if self.kind in ("positive", "width") else "finite"
 
     def allows(self, value: NDArray | float) -> bool:
         allowed = {"at least 0": np.greater_equal(value, 0), "above 0": np.greater(value, 0)}
         return bool(np.all(np.isfinite(value) & allowed.get(self.domain, True)))
+
+    @property
+    def least(self) -> float:
+        """The lower end of an interval that the data leave open."""
+        return 0.0 if self.bounds[0] >= 0 and self.kind not in ("location", "real") else -np.inf
 
 
 class Basis(NamedTuple):
@@ -62,6 +77,8 @@ class Scales:
     mean_length: float
     rate: float  # a rough estimate of the switching rate
     span: tuple[float, float]  # of the trait that the rates depend on
+    median: float  # of that trait at the tips
+    sd: float
 
     @property
     def middle(self) -> float:
@@ -71,21 +88,29 @@ class Scales:
     def range(self) -> float:
         return self.span[1] - self.span[0]
 
+    @property
+    def rate_prior(self) -> Prior:
+        return Prior("log", 0.0, _PARSIMONY_SHORTFALL * self.rate, _LOG_RATE_SD, _SLOW_RATE_TAIL)
+
+    def size_prior(self, typical: float) -> Prior:
+        return LogNormal(typical, _LOG_SIZE_SD)
+
     def parameter(self, name: str, kind: str, typical: float | None = None) -> Parameter:
         require_choice(f"The kind of {name}", kind, KINDS)
         stretched = 1.5 * self.range
         if kind == "rate":
-            bounds = (1e-9 / self.total_length, 2e4 / self.mean_length)
-            return Parameter(name, kind, bounds, (self.rate / 30, self.rate * 30), 0.5 / self.total_length, 0, "sinh")
+            bounds, plausible = (1e-9 / self.total_length, 2e4 / self.mean_length), (self.rate / 30, self.rate * 30)
+            return Parameter(name, kind, bounds, plausible, 0.5 / self.total_length, 0, "sinh", self.rate_prior)
         if kind == "location":
             bounds = (self.span[0] - stretched / 2, self.span[1] + stretched / 2)
-            return Parameter(name, kind, bounds, self.span, self.range / 12, self.middle)
+            prior = Normal(self.median, self.sd)
+            return Parameter(name, kind, bounds, self.span, self.range / 12, self.middle, "linear", prior)
         if kind == "slope":
-            bounds = (-200 / stretched, 200 / stretched)
-            return Parameter(name, kind, bounds, (-10 / stretched, 10 / stretched), 4 / stretched, 0, "sinh")
-        if kind == "real":
+            bounds, plausible = (-200 / stretched, 200 / stretched), (-10 / stretched, 10 / stretched)
+            return Parameter(name, kind, bounds, plausible, 4 / stretched, 0, "sinh", Prior("sinh", 0, 1 / self.sd, 1.5))
+        if kind == "real":  # of unknown units, so without a prior
             centre = typical or 0.0
             size = abs(centre) or 1.0
             return Parameter(name, kind, (-1e6 * size, 1e6 * size), (centre - size, centre + size), size, 0, "sinh")
         size = typical or (self.range / 4 if kind == "width" else 1.0)
-        return Parameter(name, kind, (size / 1e3, size * 1e3), (size / 3, size * 3), size, 0, "log")
+        return Parameter(name, kind, (size / 1e3, size * 1e3), (size / 3, size * 3), size, 0, "log", self.size_prior(size))

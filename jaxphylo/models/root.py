@@ -37,28 +37,26 @@ class RootRule:
             return equilibrium(switch)
         return jnp.broadcast_to(self.probabilities[:, None], switch.shape[1:])
 
-    def weights(self, likelihood: Array, prior: Array, mass: Array, between: bool = False) -> Array:
-        """The root distribution that the rule amounts to, for L of shape (phases, points)."""
+    def weights(self, likelihood: Array, prior: Array, mass: Array) -> Array:
+        """The root's prior in a reconstruction, for L of shape (phases, points).
+
+        Under mle it is flat: the best root is an estimate, and what is reconstructed from it shares its doubt.
+        """
         if self.kind == "fitzjohn":
             return likelihood * mass / (likelihood * mass).sum()
-        if self.averages:
-            return prior * mass
-        phase, point = jnp.unravel_index(likelihood.argmax(), likelihood.shape)
-        offset = _vertex(likelihood)[1][phase] if between else 0.0
-        share = jnp.maximum(0.0, 1 - jnp.abs(jnp.arange(likelihood.shape[1]) - point - offset))
-        return jnp.zeros_like(likelihood).at[phase].set(share)
+        return prior * mass
 
     def log_total(self, likelihood: Array, prior: Array, mass: Array, between: bool = False) -> Array:
         """With `between`, mle looks for the peak between evenly spaced points."""
         if self.kind == "mle" and between:
-            return _vertex(likelihood)[0].max()
+            return _vertex(likelihood).max()
         if self.kind == "mle":
             return jnp.log(likelihood.max())
         return jnp.log((self.weights(likelihood, prior, mass) * likelihood).sum())
 
 
-def _vertex(likelihood: Array) -> tuple[Array, Array]:
-    """Per phase, the height and offset of the parabola through the three highest log values."""
+def _vertex(likelihood: Array) -> Array:
+    """Per phase, the height of the parabola through the three highest log values."""
     around = jnp.clip(likelihood.argmax(1)[:, None] + np.arange(-1, 2), 0, likelihood.shape[1] - 1)
     three = jnp.take_along_axis(likelihood, around, axis=1)
     usable = three > 1e-100 * likelihood.max()
@@ -66,7 +64,7 @@ def _vertex(likelihood: Array) -> tuple[Array, Array]:
     bend = 2 * peak - before - after
     curved = usable.all(1) & (bend > 1e-12)
     offset = jnp.where(curved, (after - before) / (2 * jnp.where(curved, bend, 1.0)), 0.0)
-    return jnp.where(usable[:, 1], peak + offset * (after - before) / 4, -jnp.inf), offset
+    return jnp.where(usable[:, 1], peak + offset * (after - before) / 4, -jnp.inf)
 
 
 def equilibrium(switch: Array) -> Array:

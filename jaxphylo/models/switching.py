@@ -1,6 +1,6 @@
 """Which changes of a discrete trait are allowed, and the rate function of each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -10,10 +10,17 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxphylo.data.states import Discrete, Label
+from jaxphylo.engine.exponential import exponential, times
 from jaxphylo.errors import InputError, require_choice
 from jaxphylo.limits import MOST_PARAMETERS
 from jaxphylo.models.parameters import Basis, Parameter, Restriction, Scales
-from jaxphylo.models.rates import Constant, Context, Rate, as_rate
+from jaxphylo.models.priors import Prior
+from jaxphylo.models.rates import as_rate
+from jaxphylo.models.rates.base import Context, Rate
+from jaxphylo.models.rates.smooth import Constant
+
+_SPEED_RATIO_PRIOR = Prior("log", 0.0, 1.0, 3.0)  # from equal speeds to some hundredfold
+_CLASS_CHANGES = 0.3  # per change of state: classes that change faster than the trait would leave no trace
 
 
 class Curve(NamedTuple):
@@ -28,6 +35,12 @@ class Switching:
 
     curves: tuple[Curve, ...]
     index: tuple[tuple[int, ...], ...]  # the curve (from 1) of each change; 0 forbids it
+    # Where the parameters of two hidden classes start, if these scale all curves: B's speed, A to B, and B to A.
+    hidden: int | None = None
+
+    @property
+    def phases(self) -> int:
+        return len(self.index) * (1 if self.hidden is None else 2)
 
     @property
     def constant(self) -> bool:
@@ -44,9 +57,52 @@ class Switching:
             for rate, first, stop in self.curves
         ])  # fmt: skip
 
+    def near(self, theta: Array, context: Context, y: Array, spacing: Array) -> list[Array]:
+        """Each curve at the points of a following grid."""
+        return [rate.near(theta[first:stop], y, spacing, context) for rate, first, stop in self.curves]
+
+    def _classes(self, theta: Array) -> tuple[Array, Array]:
+        """The classes' speeds, whose geometric mean is 1, and the rates between them."""
+        assert self.hidden is not None
+        ratio, up, down = theta[self.hidden : self.hidden + 3]
+        return ratio ** np.array([-0.5, 0.5]), jnp.array([[0.0, up], [down, 0.0]])
+
+    def arranged(self, theta: Array, rates: Array) -> Array:
+        """From (curves, ...) to (phases, phases, ...), with a zero diagonal."""
+        matrix = jnp.concatenate([jnp.zeros((1, *rates.shape[1:])), rates])[np.array(self.index)]
+        if self.hidden is None:
+            return matrix
+        (speeds, between), trailing = self._classes(theta), (..., *[None] * (rates.ndim - 1))
+        within = jnp.einsum("ab,ij...->aibj...", jnp.diag(speeds), matrix).reshape(self.phases, self.phases, *rates.shape[1:])
+        return within + jnp.kron(between, np.eye(len(matrix)))[trailing]
+
     def matrix(self, theta: Array, context: Context, low: Array, high: Array | None = None) -> Array:
         """(phases, phases, points), with a zero diagonal."""
-        return jnp.pad(self.rates(theta, context, low, high), [(1, 0), (0, 0)])[np.array(self.index)]
+        return self.arranged(theta, self.rates(theta, context, low, high))
+
+    def switcher(
+        self, theta: Array, context: Context, y: Array, spacing: Array, time: Array
+    ) -> Callable[[int, list[Array]], list[Array]]:
+        """See `engine.following.Switcher`."""
+        curves = [jnp.zeros(()), *self.near(theta, context, y, spacing)]
+        rates = [[curves[number] for number in row] for row in self.index]
+
+        def at(stop: int, matrix: Any) -> list[list[Array]]:
+            return [[entry[stop] for entry in row] for row in matrix]
+
+        if self.hidden is None:
+            matrix = exponential(rates, time)
+            return lambda stop, vectors: times(at(stop, matrix), vectors)
+        speeds, between = self._classes(theta)
+        within, half = [exponential(rates, speed * time) for speed in speeds], exponential(list(between), time / 2)
+
+        def switch(stop: int, vectors: list[Array]) -> list[Array]:
+            """Classes change for half the time on either side: the same splitting as for the trait's moves."""
+            classes = times(at(stop, half), list(jnp.stack(vectors).reshape(2, -1, *vectors[0].shape)))
+            switched = [jnp.stack(times(at(stop, one), list(part))) for one, part in zip(within, classes, strict=True)]
+            return list(jnp.concatenate(times(at(stop, half), switched)))
+
+        return switch
 
 
 @dataclass
@@ -59,19 +115,30 @@ class Declaration:
     nested: list[Restriction] = field(default_factory=list)  # simplest first
     curves: list[Curve] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)  # one per curve
+    priors: dict[str, Prior] = field(default_factory=dict)  # what prior="auto" and the posterior use
+    legend: str = ""  # what the parameters' suffixes mean
+
+    def add(self, *parameters: Parameter) -> None:
+        """Declare parameters whose priors are part of the model's default."""
+        self.parameters += parameters
+        self.priors |= {item.name: item.prior for item in parameters if item.prior}
 
     def add_curve(self, rate: Rate, suffix: str, label: str) -> None:
         def renamed(parameters: Sequence[Parameter]) -> tuple[Parameter, ...]:
             return tuple(replace(item, name=item.name + suffix) for item in parameters)
 
         first = len(self.parameters)
-        self.parameters += renamed(rate.parameters(self.scales))
+        self.add(*renamed(rate.parameters(self.scales)))
         if len(self.parameters) > MOST_PARAMETERS:
             raise InputError(f"This model has more than {MOST_PARAMETERS} parameters, the limit. Share some rates.")
         self.curves.append(Curve(rate, first, len(self.parameters)))
         self.labels.append(label)
         if basis := rate.basis(self.scales):
-            self.bases.append(Basis(renamed(basis.coordinates), basis.matrix))
+            self.bases.append(Basis(coordinates := renamed(basis.coordinates), basis.matrix))
+            names = [item.name for item in coordinates]
+            for item, row in zip(coordinates, np.linalg.inv(basis.matrix).tolist(), strict=True):
+                if item.prior:
+                    self.priors[item.name] = replace(item.prior, weights=dict(zip(names, row, strict=True)))
         for depth, inner in enumerate(rate.simpler(self.scales)):
             fixed = {name + suffix: value for name, value in inner.fixed.items()}
             tied = {name + suffix: leader + suffix for name, leader in inner.tied.items()}
@@ -93,6 +160,7 @@ def add_directions(declared: Declaration, rate: Any, degree: Any, labels: tuple[
     """A forward and a backward curve."""
     for shape, power, suffix, label in zip(_pair(rate, "rate"), _pair(degree, "degree"), "fb", labels, strict=True):
         declared.add_curve(as_rate(shape, power), f"_{suffix}", label)
+    declared.legend = "Forward (_f) is {}; backward (_b) is {}.".format(*labels)
     return declared.switching([[0, 1], [2, 0]])
 
 
@@ -111,6 +179,17 @@ def add_transitions(declared: Declaration, rate: Any, degree: Any, trait: Discre
         declared.add_curve(as_rate(shape, degree), f"_{states[start]}_{states[end]}", arrow(states[start], states[end]))
         index[start, end] = len(declared.curves)
     return declared.switching(index)
+
+
+def add_speed_classes(declared: Declaration, switching: Switching) -> Switching:
+    """Two hidden classes that scale every curve. B is the faster, by the factor `speed_ratio`."""
+    scales, first = declared.scales, len(declared.parameters)
+    ratio = Parameter("speed_ratio", "positive", (1, 1e5), (2, 100), 1, 0, "log", _SPEED_RATIO_PRIOR)
+    prior = replace(scales.rate_prior, scale=_CLASS_CHANGES * scales.rate, lower_tail=None)
+    declared.add(ratio, *(replace(scales.parameter(f"q_class_{pair}", "rate"), prior=prior) for pair in ("A_B", "B_A")))
+    same = {"speed_ratio": 1.0, "q_class_A_B": scales.rate, "q_class_B_A": scales.rate}
+    declared.nested.append(Restriction(same))
+    return replace(switching, hidden=first)
 
 
 def arrow(start: Label, end: Label) -> str:

@@ -1,0 +1,83 @@
+"""What a rate function declares."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from jaxphylo.models.parameters import Basis, Parameter, Restriction, Scales
+
+
+class Context(NamedTuple):
+    span: Array  # (2,) the trait's range
+    rate: Array  # a typical rate
+    softness: Array  # rounds off cuts and steps during a search; 0 is the model itself
+
+
+class Fitted(NamedTuple):
+    """One curve of a fit, for its notes."""
+
+    names: Sequence[str]
+    values: NDArray
+    label: str
+    axis: str | None
+    tips: NDArray | None  # the continuous trait's values
+    free: Collection[str]
+    open_above: Collection[str]  # parameters whose highest value fits about as well
+
+
+class Remark(NamedTuple):
+    text: str = ""
+    unidentified: Sequence[str] = ()  # parameters in which the peak has no usable curvature
+
+
+@dataclass(frozen=True)
+class Rate:
+    """The base of rate functions. Subclasses give `parameters` and `at`.
+
+    Values arrive as a vector, in the order declared. Make a subclass a frozen dataclass, whose fields are saved.
+    """
+
+    has_corners: ClassVar[bool] = False  # a search rounds them off by the context's softness, then sharpens them
+    has_many_peaks: ClassVar[bool] = True  # of the likelihood, without a prior
+
+    @property
+    def label(self) -> str:
+        return type(self).__name__.lower()
+
+    def parameters(self, scales: Scales) -> list[Parameter]:
+        raise NotImplementedError
+
+    def at(self, values: Array, y: Array, context: Context) -> Array:
+        raise NotImplementedError
+
+    def mean(self, values: Array, low: Array, high: Array, context: Context) -> Array:
+        """The mean rate within each bin of a fixed grid."""
+        points, weights = np.polynomial.legendre.leggauss(5)
+        y = low[:, None] + (high - low)[:, None] * (points + 1) / 2
+        return self.at(values, y.ravel(), context).reshape(y.shape) @ (weights / 2)
+
+    def near(self, values: Array, y: Array, spacing: Array, context: Context) -> Array:
+        """The rate at points so far apart, without any detail that they would miss or hit by chance."""
+        return self.at(values, y.ravel(), context).reshape(y.shape)
+
+    def basis(self, scales: Scales) -> Basis | None:
+        return None
+
+    def simpler(self, scales: Scales) -> list[Restriction]:
+        """The simpler shapes that this one contains, the constant first."""
+        return []
+
+    def restart(self, best: NDArray, fresh: NDArray, rng: np.random.Generator) -> NDArray:
+        """The curve's coordinates for another climb, given those of the best peak so far and random ones."""
+        return fresh
+
+    def remarks(self, curve: Fitted) -> list[Remark]:
+        return []
+
+    def settings(self) -> dict[str, Any]:
+        """The constructor's keywords, for saving."""
+        return dict(vars(self))
