@@ -33,6 +33,15 @@ def is_nexus(text: str) -> bool:
 
 
 @contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Say which file an InputError is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+@contextmanager
 def replacing(path: FilePath) -> Iterator[Path]:
     """A scratch path with the same suffix, which becomes `path` only if the block succeeds."""
     target = Path(path).expanduser()

@@ -2,18 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from jaxphylo.data.cells import Label as Label
 from jaxphylo.data.cells import as_label, as_number
+from jaxphylo.data.matching import require_agreement
+from jaxphylo.data.state_cells import Unclear, Weights, read_states
+from jaxphylo.data.tree import Tree
 from jaxphylo.errors import InputError, listing
 from jaxphylo.limits import MOST_ORDERED_STATES, MOST_UNORDERED_STATES
 
-Label = int | float | str
+_MOST_STATES_SHOWN = 10  # about what one line of a summary holds
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Discrete:
     name: str
     states: tuple[Label, ...]
     table: NDArray  # (tips, states)
+    at_nodes: dict[int, NDArray] = field(default_factory=dict)  # inner node's number -> (states,)
 
     @property
     def informative(self) -> NDArray:
@@ -35,21 +40,41 @@ class Discrete:
     def frame(self, tips: Sequence[str]) -> pd.DataFrame:
         return pd.DataFrame(self.table, list(tips), pd.Index(self.states, dtype=object, name=self.name))
 
+    def frame_with_nodes(self, tree: Tree) -> pd.DataFrame:
+        """`frame`, and then a row for each constrained inner node."""
+        whole = Discrete(self.name, self.states, np.vstack([self.table, *self.at_nodes.values()]))
+        return whole.frame([*tree.tips, *(tree.names[node] for node in self.at_nodes)])
 
-def _alternatives(cell: Any) -> list[Label]:
-    if cell is None:
-        return []
-    return [as_label(part) for part in cell.split("&")] if isinstance(cell, str) else [as_label(cell)]
+    def census(self) -> str:
+        """The states with their numbers of tips, in one line. A tip that allows all states alike is missing."""
+        possible = self.table > 0
+        certain = possible.sum(1) == 1
+        counts = possible[certain].sum(0)
+        shown = np.arange(len(counts))
+        lead = ""
+        if len(counts) > _MOST_STATES_SHOWN:
+            shown = np.argsort(-counts, kind="stable")[: min(3, np.count_nonzero(counts))]
+            lead = (
+                f"{len(counts):,} states from {self.states[0]} to {self.states[-1]}, {np.count_nonzero(counts):,} seen"
+            )
+            lead += ", most often " * bool(len(shown))
+        units = [" tip" if counts[state] == 1 else " tips" for state in shown[:1]] + [""] * len(shown)
+        found = ", ".join(
+            f"{self.states[state]} ({counts[state]:,}{unit})" for state, unit in zip(shown, units, strict=False)
+        )
+        others = {"missing": (~self.informative).sum(), "ambiguous": (self.informative & ~certain).sum()}
+        rest = ", ".join(f"{count:,} {kind}" for kind, count in others.items() if count)
+        return f"{self.name}: {lead}{found}" + (f"; {rest}" if rest else "")
 
 
-def _rows_with(tips: Sequence[str], cells: list[list[Label]], labels: Iterable[Label]) -> str:
+def _rows_with(tips: Sequence[str], cells: Sequence[Iterable[Label]], labels: Iterable[Label]) -> str:
     wanted = set(labels)
     return listing(
-        f"{tip} ({label})" for tip, cell in zip(tips, cells, strict=True) for label in cell if label in wanted
+        f"{tip} ({label})" for tip, cell in zip(tips, cells, strict=False) for label in cell if label in wanted
     )
 
 
-def _count_states(name: str, tips: Sequence[str], cells: list[list[Label]], seen: set[Label]) -> list[Label]:
+def _count_states(name: str, tips: Sequence[str], cells: list[Weights], seen: set[Label]) -> list[Label]:
     """Every whole number from the least to the greatest, observed or not."""
     words = {label for label in seen if isinstance(label, str)}
     if words == seen:
@@ -70,7 +95,7 @@ def _count_states(name: str, tips: Sequence[str], cells: list[list[Label]], seen
     return list(range(least, greatest + 1))
 
 
-def _checked_states(name: str, states: Iterable[Any], ordered: bool) -> tuple[Label, ...]:
+def checked_states(name: str, states: Iterable[Any], ordered: bool) -> tuple[Label, ...]:
     most = MOST_ORDERED_STATES if ordered else MOST_UNORDERED_STATES
     if isinstance(states, str | set) or not isinstance(states, Iterable):
         raise InputError(f"states must be a list of labels in order, not {states!r}.")
@@ -88,9 +113,28 @@ def _checked_states(name: str, states: Iterable[Any], ordered: bool) -> tuple[La
     return labels
 
 
+def _allowed_states(
+    name: str, tips: Sequence[str], values: list[list[Any]], declared: Sequence[Label], ordered: bool
+) -> list[Weights]:
+    rows = [list(map(as_label, group)) for group in values]
+    try:
+        meanings = read_states({label for row in rows for label in row}, set(declared), ordered)
+    except Unclear as unclear:
+        labels, advice = unclear.args
+        raise InputError(f"In {name}, {_rows_with(tips, rows, labels)} {advice}") from None
+    groups = [[meanings[label] for label in row if meanings[label]] or [{}] for row in rows]
+    require_agreement(name, tips, values, groups, "Keep one row for each, with a&b for either state.")
+    return [group[0] for group in groups]
+
+
 def from_labels(name: str, tips: Sequence[str], values: list[Any], states: Any, kind: str) -> Discrete:
-    """`kind` is "ordered", "unordered" or "binary"; a binary trait may have more states only if declared."""
-    cells = [_alternatives(value) for value in values]
+    """`values` holds each tip's cell, None, or a list of the cells in its rows.
+
+    `kind` is "ordered", "unordered" or "binary"; a binary trait may have more states only if declared.
+    """
+    states = None if states is None else checked_states(name, states, kind == "ordered")
+    groups = [value if isinstance(value, list) else [] if value is None else [value] for value in values]
+    cells = _allowed_states(name, tips, groups, states or (), kind == "ordered")
     counts = Counter(label for cell in cells for label in cell)
     if states is None:
         if not counts:
@@ -110,7 +154,7 @@ def from_labels(name: str, tips: Sequence[str], values: list[Any], states: Any, 
             )
         in_order = sorted(counts, key=lambda label: (isinstance(label, str), label))
         states = _count_states(name, tips, cells, set(counts)) if kind == "ordered" and len(counts) > 1 else in_order
-    labels = _checked_states(name, states, kind == "ordered")
+    labels = checked_states(name, states, kind == "ordered")
     if unknown := set(counts) - set(labels):
         raise InputError(
             f"{name} has values outside its states ({listing(labels)}): {_rows_with(tips, cells, unknown)}."
@@ -118,17 +162,17 @@ def from_labels(name: str, tips: Sequence[str], values: list[Any], states: Any, 
     position = {label: index for index, label in enumerate(labels)}
     table = np.zeros((len(tips), len(labels)))
     for row, cell in zip(table, cells, strict=True):
-        row[[position[label] for label in cell] or slice(None)] = 1
+        row[[position[label] for label in cell] or slice(None)] = list(cell.values()) or 1
     return Discrete(name, labels, table)
 
 
 def from_probabilities(
     name: str, tips: Sequence[str], rows: list[Any], columns: Sequence[Any], states: Any, kind: str
 ) -> Discrete:
-    given = _checked_states(name, columns, kind == "ordered")
+    given = checked_states(name, columns, kind == "ordered")
     if states is None and kind == "ordered" and all(isinstance(label, int) for label in given):
         states = _count_states(name, [], [], set(given))
-    labels = given if states is None else _checked_states(name, states, kind == "ordered")
+    labels = given if states is None else checked_states(name, states, kind == "ordered")
     trait = Discrete(name, labels, np.ones((len(tips), len(labels))))
     positions = [trait.position(label) for label in given]
     for tip, target, row in zip(tips, trait.table, rows, strict=True):

@@ -1,21 +1,18 @@
-"""Find the header and the rows in a delimited file, a workbook or a NEXUS matrix."""
+"""Find the header and the rows in a delimited file, a workbook, a NEXUS matrix or a ChromEvol file."""
 
 import csv
-import io
 import re
 from collections import Counter
 
-import dendropy
-import pandas as pd
-from dendropy.datamodel.charstatemodel import StateIdentity
-
-from jaxphylo.data.cells import as_number, is_missing, tidy
-from jaxphylo.data.files import FilePath, decode, is_nexus, read_bytes
-from jaxphylo.data.tree_files import parsing
+from jaxphylo.data.cells import as_number, is_missing, tidy, unread
+from jaxphylo.data.files import FilePath, decode, is_nexus, naming, read_bytes
+from jaxphylo.data.nexus_matrix import matrix_rows
+from jaxphylo.data.workbooks import workbook_rows
 from jaxphylo.errors import InputError
 
 Rows = list[list[str]]
 SPECIES_HEADER = re.compile(r"(?i)(species|taxon|taxa|binomial|tip|otu|scientific)([ ._]?(name|label))?s?")
+_PROSE = re.compile(r"[#*]|.*:|(\S+ ){3}")  # how a footnote starts
 
 
 def _split(text: str, delimiter: str) -> Rows:
@@ -37,36 +34,15 @@ def _delimiter(text: str) -> str:
     return max(agreeing, key=agreeing.__getitem__)
 
 
-def _workbook_rows(content: bytes, path: FilePath, sheet: str | None) -> Rows:
-    try:
-        sheets = pd.read_excel(io.BytesIO(content), sheet_name=None, header=None, dtype=object, na_filter=False)
-    except Exception as error:  # the zip, XML and workbook layers each have their own errors
-        raise InputError(f"Cannot read {path} as an .xlsx workbook ({error}). Save it as .xlsx or CSV.") from None
-    tables = {name: table for name, table in sheets.items() if min(table.shape) > 1}
-    if sheet is None and len(tables) == 1:
-        sheet = next(iter(tables))
-    if sheet not in tables:
-        raise InputError(f"{path} has tables on the sheets {list(tables)}. Name one with sheet= (--sheet).")
-    return tables[sheet].map(str).to_numpy().tolist()
-
-
-def _nexus_rows(text: str, path: FilePath) -> Rows:
-    with parsing(path, text) as options:
-        matrices = dendropy.DataSet.get(data=text, schema="nexus", exclude_trees=True, **options).char_matrices
-    if not matrices:
-        raise InputError(f"{path} holds no character matrix.")
-
-    def cell(value: object) -> str:
-        if not isinstance(value, StateIdentity):
-            return str(value)
-        return "" if value.symbol in ("?", "-") else "&".join(sorted(value.fundamental_symbols))
-
-    frames = [pd.DataFrame({taxon.label: list(map(cell, row)) for taxon, row in m.items()}).T for m in matrices]
-    table = pd.concat(frames, axis=1).fillna("").reset_index()
-    return [
-        ["species", *(f"char{number}" for number in range(1, table.shape[1]))],
-        *table.to_numpy().tolist(),
-    ]
+def _count_rows(text: str) -> Rows:
+    """ChromEvol's >name, with a count on the next line: 9, X for unknown, or 9=0.7_10=0.3."""
+    rows = [["species", "count"]]
+    for record in re.split(r"(?m)^\s*>", text)[1:]:
+        name, _, count = (part.strip() for part in record.partition("\n"))
+        if not re.fullmatch(r"[\d.=_&]+", count) and count.upper() != "X" and not is_missing(count):
+            raise InputError(f"Expected one count or X below >{name}, not {count[:30]!r}.")
+        rows.append([name, "" if count.upper() == "X" else re.sub(r"=1(\.0*)?$", "", count).replace("_", "&")])
+    return rows
 
 
 def _looks_like_data(rows: Rows, index: int) -> bool:
@@ -81,9 +57,9 @@ def _header_index(rows: Rows, width: int) -> int:
     """Skip titles: rows that start with text but do not span the table."""
     for index, row in enumerate(rows[:-1]):
         filled = sum(map(bool, row))
-        if any(map(SPECIES_HEADER.fullmatch, row)) and filled > 1 and width - 1 <= len(row) <= width:
-            return index
         names_follow = any(map(SPECIES_HEADER.fullmatch, rows[index + 1]))
+        if any(map(SPECIES_HEADER.fullmatch, row)) and filled > 1 and width - 1 <= len(row) and not names_follow:
+            return index
         spans = len(row) == width and (filled > width / 2 or not row[0])
         above_data = width - 1 <= len(row) <= width and _looks_like_data(rows, index + 1)
         if (spans or above_data) and not names_follow and not row[0].startswith("# "):
@@ -91,34 +67,50 @@ def _header_index(rows: Rows, width: int) -> int:
     return 0
 
 
-def read_cells(path: FilePath, sheet: str | None) -> tuple[list[str], Rows, str]:
-    """The header, the rows padded to its width, and the delimiter (empty where there is none)."""
-    content, delimiter = read_bytes(path), ""
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raw = _workbook_rows(content, path, sheet)
-    elif is_nexus(text := decode(content)):
-        raw = _nexus_rows(text, path)
-    else:
-        try:
-            raw = _split(text, delimiter := _delimiter(text))
-        except csv.Error as error:
-            raise InputError(f"Cannot read {path} as a table: {error}. Look for an unclosed quote.") from None
+def _fitted(number: int, row: list[str], header: list[str], delimiter: str) -> list[str]:
+    """The row at the header's width. Where cells are lacking, there is no telling which."""
+    named = max((column + 1 for column, name in enumerate(header) if name), default=0)
+    short = len(row) < named and any(row[1:])
+    if (short or any(row[len(header) :])) and _PROSE.match(row[0]):
+        return [row[0], *[unread("its row", f"row {number} does not match the header")] * (len(header) - 1)]
+    if short or any(row[len(header) :]):
+        advice = "Leave an empty cell or NA for each missing value."
+        raise InputError(
+            f"Row {number} ({row[0]}) has {len(row)} cells but the header has {len(header)}. "
+            + (advice if short else "Look for a delimiter or decimal comma inside a cell.")
+        )
+    return (row + [""] * len(header))[: len(header)]
+
+
+def _header_and_rows(raw: Rows, delimiter: str) -> tuple[list[str], Rows]:
     numbered = [(number, list(map(tidy, row))) for number, row in enumerate(raw, 1) if "".join(row).strip()]
     rows = [row for _, row in numbered]
     width, count = _usual_width(rows)
     if len(rows) < 2 or not count:
-        raise InputError(f"{path} holds no table with a header, species names and a trait.")
+        raise InputError("There is no table with a header, species names and a trait in it.")
     start = _header_index(rows, width)
     header = rows[start]
     if len(header) == width - 1 and any(row[width - 1 :] > [""] for row in rows[start + 1 :]):
-        if SPECIES_HEADER.fullmatch(header[0]) and as_number(rows[start + 1][1]) is not None:
-            width -= 1  # a surplus cell, not row names: refused below
-        else:
+        surplus_cell = SPECIES_HEADER.fullmatch(header[0]) and as_number("".join(rows[start + 1][1:2])) is not None
+        if not surplus_cell:
             header = ["", *header]  # R's write.table leaves the row names without a heading
-    for number, row in numbered[start + 1 :]:
-        if any(row[len(header) :]) or (delimiter == " " and len(row) < len(header)):
-            raise InputError(
-                f"{path}, row {number} ({row[0]}) has {len(row)} cells but the header has {len(header)}. "
-                "Look for a delimiter or decimal comma inside a cell."
-            )
-    return header, [(row + [""] * len(header))[: len(header)] for row in rows[start + 1 :]], delimiter
+    return header, [_fitted(number, row, header, delimiter) for number, row in numbered[start + 1 :]]
+
+
+def read_cells(path: FilePath, sheet: str | None) -> tuple[list[str], Rows, str]:
+    """The header, the rows at its width, and the delimiter (empty for a workbook, "nexus" for a matrix)."""
+    content = read_bytes(path)
+    with naming(path):
+        if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            return *_header_and_rows(workbook_rows(content, sheet), ""), ""
+        text = decode(content)
+        if is_nexus(text):
+            header, *rows = (list(map(tidy, row)) for row in matrix_rows(text))
+            return header, rows, "nexus"
+        if re.match(r"\s*>", text):
+            return *_header_and_rows(_count_rows(text), ""), ""
+        try:
+            raw = _split(text, delimiter := _delimiter(text))
+        except csv.Error as error:
+            raise InputError(f"Cannot read it as a table: {error}. Look for an unclosed quote.") from None
+        return *_header_and_rows(raw, delimiter), delimiter

@@ -1,20 +1,22 @@
 """Trait tables as DataFrames indexed by species."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
 
-from jaxphylo.data.cells import as_number, is_missing
+from jaxphylo.data.cells import as_number, is_missing, loose_name, missing_marks, tidy, unread
 from jaxphylo.data.files import FilePath, write_text
-from jaxphylo.data.matching import loose_name
+from jaxphylo.data.matching import HEADING, MARKS
+from jaxphylo.data.number_columns import shows_decimal_comma, typed
 from jaxphylo.data.table_layout import SPECIES_HEADER, read_cells
 from jaxphylo.data.tree import as_tree
 from jaxphylo.errors import InputError, listing, require_choice
 
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: a decimal, or a thousand?
-_WITH_COMMA = re.compile(r"[-+\N{MINUS SIGN}]?\d*,\d+([eE][-+]?\d+)?")
+_NAMES_HEADING = re.compile(r"(?i)name|label|species|taxon|^(id|spp?\.?|x|tips?|taxa|otus?)$")
+_SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|#+)")
 _FORMULA = re.compile(r"[=+\-@]")
 
 
@@ -30,45 +32,55 @@ def unique_names(names: Sequence[str]) -> list[str]:
     return unique
 
 
-def _species_column(columns: dict[str, list[str]], tree: Any) -> str:
-    tips = set() if tree is None else set(map(loose_name, as_tree(tree).tips))
-
-    def evidence(name: str) -> tuple[int, bool, bool, bool]:
+def _species_column(columns: dict[str, list[str]], tips: set[str]) -> str:
+    def evidence(name: str) -> tuple[int, bool, bool, bool, bool]:
         cells = [cell for cell in columns[name] if cell]
         distinct = len(set(cells)) / len(columns[name])
         words = sum(as_number(cell.replace(",", ".")) is None for cell in cells) > len(cells) / 2
         matched = len(tips & set(map(loose_name, cells))) if tips else 0
         named = bool(SPECIES_HEADER.fullmatch(name)) and distinct > 0.5
-        return matched, named, words and distinct > 0.9, words and distinct > 0.5
+        # With a row per specimen the names repeat; "taxon" alone could then head a column of families.
+        repeated = bool(SPECIES_HEADER.fullmatch(name)) and name.lower() not in ("taxon", "taxa")
+        row_names = name == "unnamed" and words and distinct == 1
+        return matched, named, repeated or row_names, words and distinct > 0.9, words and distinct > 0.5
 
     return max(columns, key=evidence)
 
 
-def _uses_decimal_comma(columns: dict[str, list[str]], delimiter: str) -> bool:
-    with_comma = [cell for cells in columns.values() for cell in cells if _WITH_COMMA.fullmatch(cell)]
-    certain = any(not _GROUPED.fullmatch(cell) for cell in with_comma)
-    return certain or (bool(with_comma) and delimiter == ";")
+def _holds_values(first: list[str], rows: list[list[str]]) -> bool:
+    """Whether the first row has a number or a mark above every column of numbers, and no heading for the names."""
+    if not first[0] or any(map(_NAMES_HEADING.search, first)) or any(map(SPECIES_HEADER.fullmatch, first)):
+        return False
+
+    def is_value(cell: str) -> bool:
+        return is_missing(cell) or as_number(cell.replace(",", ".")) is not None
+
+    columns = zip(first, zip(*rows, strict=True), strict=True)
+    above_numbers = [top for top, cells in columns if any(cells) and all(map(is_value, cells))]
+    return any(above_numbers) and all(map(is_value, above_numbers))
 
 
-def _typed(cells: list[str], comma: bool, decimal: str | None) -> list[Any]:
-    """Numbers if the whole column is numbers, else text. Ambiguous numbers stay text, to be refused if used."""
-    values = [None if is_missing(cell) else cell for cell in cells]
-    present = [cell for cell in values if cell is not None]
-    if decimal:
-        thousands = "," if decimal == "." else "."
-        grouped = re.compile(rf"[-+]?\d{{1,3}}([{thousands}]\d{{3}})+([{decimal}]\d*)?")
-        values = [cell.replace(thousands, "") if cell and grouped.fullmatch(cell) else cell for cell in values]
-    elif (
-        comma and all(any(mark in cell for cell in present) for mark in ".,") and any(map(_GROUPED.fullmatch, present))
-    ):
-        return values  # with both marks in one column, 1.234 and 1,234 could each be a thousand
-    if comma:
-        values = [cell.replace(",", ".") if cell and _WITH_COMMA.fullmatch(cell) else cell for cell in values]
-    numbers = [as_number(cell) for cell in values]
-    if sum(number is not None for number in numbers) < len(present):
-        return values
-    whole = all(number is not None and number.is_integer() and abs(number) < 2**53 for number in numbers)
-    return [int(number or 0) for number in numbers] if whole else numbers
+def _columns(names: Sequence[str], rows: list[list[str]]) -> dict[str, list[str]]:
+    unique = unique_names([_unguarded(name) or "unnamed" for name in names])
+    return {name: [_unguarded(row[index]) for row in rows] for index, name in enumerate(unique)}
+
+
+def _without_marks(cells: list[str], index: list[str], extra: list[str]) -> tuple[list[str | None], dict[str, str]]:
+    """The cells with None for "unknown", and the species under each mark, since `states=` may make it a state."""
+    words, numbers = {mark.lower() for mark in extra}, set(map(as_number, extra)) - {None}
+    marks = missing_marks(cells)
+    if extra:
+        marks |= {cell for cell in set(cells) if cell.lower() in words or as_number(cell.replace(",", ".")) in numbers}
+    species = defaultdict(list)
+    values: list[str | None] = []
+    for name, cell in zip(index, cells, strict=True):
+        if cell and cell in marks:
+            species[cell].append(loose_name(name))
+        if cell not in marks and _SPREADSHEET_ERROR.fullmatch(cell):
+            cell = unread(cell, "this is a spreadsheet's error. Correct it, or write NA")
+        values.append(None if cell in marks else cell)
+    # One text per mark, because pandas copies attrs deeply at every step.
+    return values, {mark: "\n".join(names) for mark, names in species.items()}
 
 
 def _unguarded(cell: str) -> str:
@@ -82,27 +94,49 @@ def read_traits(
     tree: Any = None,
     sheet: str | None = None,
     decimal: str | None = None,
+    missing: Iterable[Any] | str | float | None = None,
+    header: bool | None = None,
 ) -> pd.DataFrame:
-    """Read delimited text, an .xlsx workbook or a NEXUS matrix.
+    """Read delimited text, an .xlsx workbook, a NEXUS matrix or ChromEvol's counts.
 
     The species column is the one named by `species`; otherwise the one that best matches `tree`, has a
     heading such as "species", or holds distinct names. `decimal` ("." or ",") settles numbers like 1,234.
+    `missing` lists further marks for a missing value; an empty list says that numbers like -999 are real.
+    With `header=False`, the columns are species, char1, char2, and so on.
     """
-    header, rows, delimiter = read_cells(path, sheet)
-    names = unique_names([_unguarded(name) or "unnamed" for name in header])
-    columns = {name: [_unguarded(row[index]) for row in rows] for index, name in enumerate(names)}
-    if species is not None and species not in columns:
-        raise InputError(f"{path} has no column {species!r}. Its columns are {listing(columns, 30)}.")
-    index = columns.pop(species or _species_column(columns, tree))
     if decimal is not None:
         require_choice("decimal", decimal, ".,")
-    comma = decimal == "," if decimal else _uses_decimal_comma(columns, delimiter)
-    typed = {
-        name: _typed(cells, comma, decimal)
-        for name, cells in columns.items()
-        if any(cells) or not name.startswith("unnamed")
-    }
-    return pd.DataFrame(typed, index=pd.Index(index, name="species"))
+    given = [missing] if isinstance(missing, str | int | float) else [] if missing is None else missing
+    extra = [text for mark in given if (text := tidy(mark))]
+    tips = set() if tree is None else set(map(loose_name, as_tree(tree).tips))
+    first, rows, delimiter = read_cells(path, sheet)
+    columns = _columns(first, rows)
+    heading = species if species in columns else _species_column(columns, tips)
+    place = list(columns).index(heading)
+    if header is None and loose_name(first[place]) in tips and not SPECIES_HEADER.fullmatch(heading):
+        header = False
+    if header is None and _holds_values(first, rows):
+        raise InputError(
+            f"{path} seems to have no header: it starts with {listing(first, 4)}. Read it with header=False "
+            "(--no-header), which names the traits char1, char2, ..., or else with header=True (--header)."
+        )
+    if header is False:
+        names = [f"char{number}" for number in range(1, len(first))]
+        names.insert(place, heading := "species")
+        columns = _columns(names, [first, *rows])
+    if species is not None and species not in columns:
+        raise InputError(f"{path} has no column {species!r}. Its columns are {listing(columns, 30)}.")
+    index = columns.pop(species or heading)
+    commas = delimiter != "," and any(map(shows_decimal_comma, columns.values()))
+    values, marks = {}, {}
+    for name, cells in columns.items():
+        if any(cells) or not name.startswith("unnamed"):
+            known, marks[name] = _without_marks(cells, index, extra)
+            mark = "." if delimiter == "nexus" else decimal
+            values[name] = typed(known, mark, delimiter, commas, doubt_codes=missing is None or bool(extra))
+    table = pd.DataFrame(values, index=pd.Index(index, name="species"))
+    table.attrs = {MARKS: marks, HEADING: None if header else loose_name(heading)}
+    return table
 
 
 def write_table(table: pd.DataFrame, path: FilePath) -> None:

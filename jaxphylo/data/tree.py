@@ -7,7 +7,7 @@ root is last.
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,17 +17,28 @@ from numpy.typing import NDArray
 from jaxphylo.errors import InputError, listing
 from jaxphylo.limits import MOST_TIPS
 
+# Support values such as 0.98, 95/100 or -/87, and what programs write for a node without a name.
+_NOT_A_NAME = re.compile(r"(?i)(?:[\W\d_]|(?<=\d)e(?=[-+]?\d)|\b(?:na|nan|null|none|noname)\b)*+")
+
+
+def require_size(tips: int) -> None:
+    if not 2 <= tips <= MOST_TIPS:
+        raise InputError(f"A tree needs from 2 to {MOST_TIPS:,} tips; this one has {tips:,}.")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tree:
     parent: NDArray  # (nodes,) -1 at the root
     length: NDArray  # (nodes,) of the edge above; the root's is kept but no model uses it
     tips: tuple[str, ...]
+    node_names: tuple[str, ...] = ()  # empty, or one per inner node with "" for unnamed
+    unrooted: bool = False  # whether its source marked it so
 
     def __post_init__(self) -> None:
         self.parent.flags.writeable = self.length.flags.writeable = False
-        if not 2 <= self.n_tips <= MOST_TIPS:
-            raise InputError(f"A tree needs from 2 to {MOST_TIPS:,} tips; this one has {self.n_tips:,}.")
+        require_size(self.n_tips)
+        if len(self.node_names) not in (0, self.n_nodes - self.n_tips):
+            raise InputError(f"node_names must be empty, or name all {self.n_nodes - self.n_tips:,} inner nodes.")
         if "" in self.tips:
             raise InputError(f"Tip number {self.tips.index('') + 1} from the left has no name.")
         if repeated := [name for name, count in Counter(self.tips).items() if count > 1]:
@@ -49,8 +60,9 @@ class Tree:
         children: Callable[[Any], Sequence],
         length: Callable[[Any], Any],
         name: Callable[[Any], Any],
+        unrooted: bool = False,
     ) -> "Tree":
-        """Copy any linked tree, without recursion."""
+        """Copy any linked tree, without recursion. `name` is asked about tips and inner nodes alike."""
         visited: list[tuple[Any, int, bool]] = []
         stack = [(root, -1)]
         while stack:
@@ -64,8 +76,11 @@ class Tree:
         number[order] = np.arange(len(order))
         lengths = np.array([length(visited[index][0]) for index in order], dtype=float)
         lengths[-1] = np.nan_to_num(lengths[-1])
-        tips = tuple(str(name(visited[index][0]) or "") for index in order if not visited[index][2])
-        return cls(number[[visited[index][1] for index in order]], lengths, tips)
+        names = [str(name(visited[index][0]) or "") for index in order]
+        n_tips = sum(not inner for _, _, inner in visited)
+        inner = tuple("" if _NOT_A_NAME.fullmatch(label) else label for label in names[n_tips:])
+        parent = number[[visited[index][1] for index in order]]
+        return cls(parent, lengths, tuple(names[:n_tips]), inner if any(inner) else (), unrooted)
 
     @property
     def n_tips(self) -> int:
@@ -114,10 +129,15 @@ class Tree:
         return float(self.length[:-1].sum())
 
     @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Every node's name, or "" where it has none."""
+        return (*self.tips, *(self.node_names or [""] * (self.n_nodes - self.n_tips)))
+
+    @cached_property
     def labels(self) -> list[str]:
-        """A tip's name, or "a|b" for the common ancestor of two tips."""
-        inner = self.tip_span[self.n_tips :].tolist()
-        return [*self.tips, *(f"{self.tips[first]}|{self.tips[last]}" for first, last in inner)]
+        """A node's name, or "a|b" for the unnamed common ancestor of two tips."""
+        spans = zip(self.names, self.tip_span.tolist(), strict=True)
+        return [name or f"{self.tips[first]}|{self.tips[last]}" for name, (first, last) in spans]
 
     def describe(self, node: int) -> str:
         first, last = (self.tips[tip] for tip in self.tip_span[node])
@@ -133,30 +153,36 @@ class Tree:
         return int(np.argmax((self.tip_span[:, 0] <= min(numbers)) & (self.tip_span[:, 1] >= max(numbers))))
 
     def scaled(self, factor: float) -> "Tree":
-        return Tree(self.parent, self.length * factor, self.tips)
+        return replace(self, length=self.length * factor)
 
-    def keep(self, tips: Iterable[str]) -> "Tree":
-        """The tree of just these tips, rooted at their common ancestor, with all distances unchanged."""
-        wanted = set(tips)
+    def keep(self, tips: Iterable[str], nodes: Iterable[int] = ()) -> "Tree":
+        """The tree of just these tips, rooted at their common ancestor, with all distances unchanged.
+
+        An inner node that is left with one child goes, unless it is among `nodes`.
+        """
+        wanted, needed = set(tips), set(nodes)
         stand_in, lengths = list(range(self.n_nodes)), self.length.tolist()
         kept: dict[int, list[int]] = {node: [] for node, name in enumerate(self.tips) if name in wanted}
         if len(kept) < 2:
             raise InputError(f"Pruning would leave {len(kept)} tips; a tree needs two.")
         for node in range(self.n_tips, self.n_nodes):
             below = [stand_in[child] for child in self.children[node] if stand_in[child] in kept]
-            if len(below) == 1:
+            if len(below) == 1 and node not in needed:
                 stand_in[node] = below[0]
                 lengths[below[0]] += lengths[node]
             elif below:
                 kept[node] = below
-        return Tree.from_nodes(stand_in[-1], kept.__getitem__, lengths.__getitem__, self.tips.__getitem__)
+        return Tree.from_nodes(
+            stand_in[-1], kept.__getitem__, lengths.__getitem__, self.names.__getitem__, self.unrooted
+        )
 
     def newick(self, comments: Sequence[str] | None = None) -> str:
         """The tree as text, with an optional comment after each node's label."""
         opened = np.bincount(self.tip_span[self.n_tips :, 0], minlength=self.n_tips)
         pieces = []
         for node in np.lexsort((np.arange(self.n_nodes), self.tip_span[:, 1])).tolist():
-            start = ")" if node >= self.n_tips else "," * (node > 0) + "(" * opened[node] + quoted(self.tips[node])
+            start = ")" if node >= self.n_tips else "," * (node > 0) + "(" * opened[node]
+            start += self.names[node] and quoted(self.names[node])
             pieces.append(f"{start}{comments[node] if comments else ''}:{float(self.length[node])!r}")
         return "".join(pieces) + ";"
 
@@ -178,6 +204,7 @@ def as_tree(tree: Any) -> Tree:
             lambda node: node.child_nodes(),
             lambda node: node.edge.length,
             lambda node: node.taxon.label if node.taxon else node.label,
+            tree.is_rooted is False,  # None where the file did not say
         )
     if hasattr(tree, "children") and hasattr(tree, "dist"):
         return Tree.from_nodes(tree, lambda node: node.children, lambda node: node.dist, lambda node: node.name)

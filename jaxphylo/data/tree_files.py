@@ -1,86 +1,147 @@
-"""Newick and NEXUS tree files, parsed by DendroPy."""
+"""Newick and NEXUS tree files. DendroPy parses each tree."""
 
+import math
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 import dendropy
 
-from jaxphylo.data.files import FilePath, decode, is_nexus, read_bytes
-from jaxphylo.data.tree import Tree, as_tree, quoted
+from jaxphylo.data import nexus
+from jaxphylo.data.cells import as_number
+from jaxphylo.data.files import FilePath, decode, is_nexus, naming, read_bytes
+from jaxphylo.data.tree import Tree, as_tree, quoted, require_size
 from jaxphylo.errors import InputError, require_count
 
-_COMMENT_OR_QUOTED = r"\[[^\]]*\]|(?<![^\s(),=\]])'(?:[^']|'')*'"
-# A tip's label where it is in double quotes, or in none.
-_TIP_LABEL = re.compile(rf"""{_COMMENT_OR_QUOTED}|(?<=[(,])\s*(?:"([^"]*)"|([^\s'(),:;\[][^\n(),:;\[]*))""")
-_TREE_COMMAND = re.compile(rf"(?i)(\bu?tree\s(?:{_COMMENT_OR_QUOTED}|[^;=\['])*=)((?:{_COMMENT_OR_QUOTED}|[^;\[])*+)")
+_LABEL = re.compile(rf"""(?<=[(),])\s*({nexus.QUOTED}|[^\s'(),:\[][^\n(),:\[]*)""")
+_MAPPED_EDGE = re.compile(rf"{nexus.QUOTED}|:\s*\{{([^{{}}]*)\}}")
+_TREE_NAME = re.compile(rf"(?:{nexus.QUOTED}|[^=])*+=")
 
 
-def _quote_labels(newick: str) -> str:
-    """Many programs write labels with spaces or punctuation and leave out the quotes."""
+@dataclass(frozen=True)
+class _Statement:
+    """One tree as text, so that choosing from a large sample parses only the one."""
 
-    def replace(match: re.Match[str]) -> str:
-        label = match[1] or match[2]
-        return quoted(label.strip()) if label else match[0]
+    newick: str
+    unrooted: bool
+    starred: bool = False
+    rename: Callable[[tuple[str, ...]], tuple[str, ...]] = field(default=tuple)
 
-    return _TIP_LABEL.sub(replace, newick)
+
+def _edge_length(match: re.Match[str]) -> str:
+    """SIMMAP writes an edge as {state,time:state,time}."""
+    if match[1] is None:
+        return match[0]
+    times = [as_number(part.rpartition(",")[2]) if "," in part else None for part in match[1].split(":")]
+    if None in times:
+        raise InputError(f"The edge {match[0][:60]} is neither a length nor SIMMAP's {{state,time:state,time}}.")
+    return f":{math.fsum(filter(None, times))!r}"
 
 
 @contextmanager
-def parsing(source: object, text: str) -> Iterator[dict[str, Any]]:
-    """DendroPy's options for reading labels as written, room for its recursion, and plain errors."""
+def _parsing(newick: str) -> Iterator[None]:
+    """Room for DendroPy's recursion, and plain errors."""
     limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(limit + text.count("("))
+    sys.setrecursionlimit(limit + newick.count("("))
     try:
-        yield {
-            "preserve_underscores": True,
-            "case_sensitive_taxon_labels": True,
-            "taxon_namespace": dendropy.TaxonNamespace(is_case_sensitive=True),
-        }
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
+        yield
     except Exception as error:  # DendroPy lets built-in errors of many kinds escape on malformed files
-        message = str(getattr(error, "message", error))
-        if repeated := re.search(r"(?s)Duplicate taxon labels: (.*)", message):
-            message = f"duplicate tip name {repeated[1]}"
-        line = f", line {error.line_num}" if getattr(error, "line_num", None) else ""  # type: ignore[attr-defined]
-        raise InputError(f"Cannot parse {source}{line}: {message[:200]}") from None
+        raise InputError(f"Cannot parse the tree: {str(getattr(error, 'message', error))[:200]}") from None
     finally:
         sys.setrecursionlimit(limit)
 
 
-def parse_trees(text: str, source: object = "the tree") -> list[Tree]:
-    if "(" not in text:
-        raise InputError(f"{source} holds no Newick or NEXUS tree.")
-    with parsing(source, text) as options:
-        if is_nexus(text):
-            # The trees name their own tips, and the count in a TAXA block is often stale after pruning.
-            text = re.sub(r"(?is)begin\s+taxa\s*;.*?\bend\s*;", _without_count, text)
-            text = _TREE_COMMAND.sub(lambda match: match[1].lstrip("uU") + _quote_labels(match[2]), text)
-            options.update(schema="nexus", data=text + "\n;\nEND;")
-        else:
-            text = re.sub(r"\A[ \t]*\d+([ \t]+\d+)?[ \t]*(?=\n)", "", text)  # PHYLIP's and PAML's count line
-            options.update(schema="newick", data=_quote_labels(text) + ";", suppress_leaf_node_taxa=True)
-        trees = [as_tree(tree) for tree in dendropy.TreeList.get(extract_comment_metadata=False, **options)]
-    if not trees:
-        raise InputError(f"{source} holds no Newick or NEXUS tree.")
+def _parse(statement: _Statement, rooted: bool) -> Tree:
+    newick = nexus.UNROOTED.sub("", statement.newick)
+    if "{" in newick:
+        newick = _MAPPED_EDGE.sub(_edge_length, newick)
+    require_size(re.sub(nexus.QUOTED, "", newick).count(",") + 1)  # parsing a tree past the limit takes a minute
+    # Many programs write labels with spaces or punctuation and leave out the quotes.
+    newick = _LABEL.sub(lambda match: quoted(nexus.unquoted(match[1].strip()).strip()), newick)
+    with _parsing(newick):
+        parsed = dendropy.Tree.get(
+            data=newick + ";", schema="newick", preserve_underscores=True, suppress_leaf_node_taxa=True
+        )
+    tree = as_tree(parsed)
+    return replace(tree, tips=statement.rename(tree.tips), unrooted=statement.unrooted and not rooted)
+
+
+def _translation(block: nexus.Block) -> dict[str, str]:
+    table: dict[str, str] = {}
+    for entry in re.findall(rf"(?:{nexus.QUOTED}|[^,])++", block.get("translate")):
+        key, *name = nexus.words(entry) or [""]
+        if key and (not name or key in table):
+            raise InputError(f"TRANSLATE must give {key} exactly one name.")
+        table[key] = " ".join(name)
+    return table
+
+
+def _tip_names(
+    translation: Callable[[], dict[str, str]], taxa: Callable[[], list[list[str]]], tips: tuple[str, ...]
+) -> tuple[str, ...]:
+    names = translation()
+    if others := [tip for tip in tips if tip not in names]:
+        names = names | nexus.by_position(others, taxa())
+    return tuple(names.get(tip, tip) for tip in tips)
+
+
+def _nexus_statements(text: str) -> Iterator[_Statement]:
+    for block in nexus.blocks(text):
+        if block.kind not in ("trees", "smptrees"):
+            continue
+        rename = partial(_tip_names, cache(partial(_translation, block)), cache(block.taxa))
+        for command, rest in block.commands:
+            if command in ("tree", "utree"):
+                if not (name := _TREE_NAME.match(rest)):
+                    raise InputError(f"Expected TREE name = (...), not TREE {rest[:40]}.")
+                unrooted = command == "utree" or bool(nexus.UNROOTED.search(rest))
+                yield _Statement(rest[name.end() :], unrooted, rest.startswith("*"), rename)
+
+
+def _statements(text: str) -> list[_Statement]:
+    if is_nexus(text):
+        found = list(_nexus_statements(text))
+    else:
+        text = re.sub(r"\A[ \t]*\d+([ \t]+\d+)?[ \t]*(?=\n)", "", text)  # PHYLIP's and PAML's count line
+        found = [_Statement(newick, bool(nexus.UNROOTED.search(newick))) for newick in nexus.commands(text)]
+    if not any("(" in statement.newick for statement in found):
+        raise InputError("There is no Newick or NEXUS tree in it.")
+    return found
+
+
+def parse_trees(text: str, source: object = "the tree", *, rooted: bool = False) -> list[Tree]:
+    with naming(source):
+        statements = _statements(text)
+    trees = []
+    for index, statement in enumerate(statements):
+        with naming(f"{source}, tree {index}" if len(statements) > 1 else source):
+            trees.append(_parse(statement, rooted))
     return trees
 
 
-def _without_count(block: re.Match[str]) -> str:
-    return re.sub(r"(?i)(ntax\s*=\s*)\d+", rf"\g<1>{sys.maxsize}", block[0])
+def read_trees(path: FilePath, *, rooted: bool = False) -> list[Tree]:
+    """Every tree in a Newick or NEXUS file, which may be gzipped. `rooted` is as in `read_tree`."""
+    return parse_trees(decode(read_bytes(path)), path, rooted=rooted)
 
 
-def read_trees(path: FilePath) -> list[Tree]:
-    """Every tree in a Newick or NEXUS file, which may be gzipped."""
-    return parse_trees(decode(read_bytes(path)), path)
+def read_tree(path: FilePath, index: int | None = None, *, rooted: bool = False) -> Tree:
+    """The one tree in a file, its one starred default, or tree number `index` (from 0) of a sample.
 
-
-def read_tree(path: FilePath, index: int | None = None) -> Tree:
-    """The one tree in a file, or tree number `index` (from 0) of a sample."""
-    trees = read_trees(path)
-    if index is None and len(trees) > 1:
-        raise InputError(f"{path} holds {len(trees)} trees. Choose one with index=, or use read_trees.")
-    return trees[require_count("index", index or 0, 0, len(trees) - 1)]
+    `rooted=True` takes the outermost node for the root of a tree that is marked as unrooted.
+    """
+    text = decode(read_bytes(path))
+    with naming(path):
+        statements = _statements(text)
+        if index is not None:
+            return _parse(statements[require_count("index (--tree-index)", index, 0, len(statements) - 1)], rooted)
+        chosen = [statement for statement in statements if statement.starred] or statements
+        if len(chosen) > 1:
+            _parse(chosen[0], rooted)  # a stray semicolon is not a sample
+            raise InputError(
+                f"It holds {len(statements)} trees. Choose one with index= (--tree-index N), "
+                "or use read_trees (fit --all-trees)."
+            )
+        return _parse(chosen[0], rooted)

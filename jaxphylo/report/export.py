@@ -13,7 +13,8 @@ from jaxphylo.errors import InputError
 
 def write_tree(tree: Any, path: FilePath) -> None:
     """Write Newick."""
-    write_text(path, as_tree(tree).newick() + "\n")
+    tree = as_tree(tree)
+    write_text(path, "[&U] " * tree.unrooted + tree.newick() + "\n")
 
 
 def _plain(text: str) -> str:
@@ -48,7 +49,7 @@ def write_nexus(tree: Any, states: pd.DataFrame, path: FilePath) -> None:
     write_text(
         path,
         f"#NEXUS\nBEGIN TAXA;\n\tDIMENSIONS NTAX={tree.n_tips};\n\tTAXLABELS\n{taxa}\t;\nEND;\n"
-        f"BEGIN TREES;\n\tTREE ancestral = [&R] {tree.newick(comments)}\nEND;\n",
+        f"BEGIN TREES;\n\tTREE ancestral = [&{'U' if tree.unrooted else 'R'}] {tree.newick(comments)}\nEND;\n",
     )
 
 
@@ -57,8 +58,7 @@ def to_ete3(tree: Any, states: pd.DataFrame | None = None) -> Any:
     import ete3  # optional
 
     tree = as_tree(tree)
-    names = [*tree.tips, *[""] * (tree.n_nodes - tree.n_tips)]
-    nodes = [ete3.Tree(name=name, dist=length) for name, length in zip(names, tree.length.tolist(), strict=True)]
+    nodes = [ete3.Tree(name=name, dist=length) for name, length in zip(tree.names, tree.length.tolist(), strict=True)]
     for node, children in zip(nodes, tree.children, strict=True):
         for child in children:
             node.add_child(nodes[child])
