@@ -4,15 +4,21 @@ import click
 
 from jaxphylo.cli.options import INPUT, group, states, tree_index
 
+rooted = click.option("--rooted", is_flag=True, help="Root a tree that is marked as unrooted at its outermost node.")
+
 data = group(
     click.argument("tree", type=INPUT),
     click.argument("traits", type=INPUT, nargs=-1, required=True),
     click.option("--discrete", metavar="COLUMN", help="The discrete or ordered trait."),
     click.option("--continuous", metavar="COLUMN", help="The continuous trait."),
     click.option("--second", metavar="COLUMN", help="A second binary trait, for Pagel's models."),
-    click.option("--log", is_flag=True, help="Take natural logs of the continuous trait."),
+    click.option("--log", is_flag=True, help="Take natural logs of the continuous trait, and convert --error."),
     states,
-    click.option("--error", metavar="COLUMN|SE|estimate", help="Standard errors of the continuous trait, as analysed."),
+    click.option(
+        "--error",
+        metavar="COLUMN|SE|auto|estimate|none",
+        help="Standard errors of the continuous trait, in the table's units.  [default: auto]",
+    ),
     click.option(
         "--unmatched",
         type=click.Choice(["error", "prune", "missing"]),
@@ -21,5 +27,10 @@ data = group(
     click.option("--species", metavar="COLUMN", help="The species column.  [default: the one that matches the tree]"),
     click.option("--sheet", help="The sheet of a workbook."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, for numbers like 1,234."),
+    click.option(
+        "--missing", multiple=True, metavar="MARK", help='Another mark for a missing value; "" if -999 is real.'
+    ),
+    click.option("--header/--no-header", default=None, help="Without one, the traits are char1, char2, and so on."),
     tree_index,
+    rooted,
 )

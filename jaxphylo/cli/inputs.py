@@ -6,28 +6,25 @@ import numpy as np
 import pandas as pd
 
 import jaxphylo as jp
-from jaxphylo.cli.arguments import number
-from jaxphylo.data.cells import as_number, tidy
-from jaxphylo.data.matching import rows_by_tip
+from jaxphylo.data.cells import as_number, loose_name, tidy
+from jaxphylo.data.matching import rows_by_name, rows_by_tip
 from jaxphylo.data.tree import Tree
-from jaxphylo.errors import InputError, listing, require_count
+from jaxphylo.errors import InputError, listing
+
+_ERROR_WORDS = {"auto": "auto", "estimate": "estimate", "none": None}
 
 
 def trees(given: Any) -> list[Tree]:
-    sample = jp.read_trees(given.tree)
-    if given.tree_index is not None:
-        return [sample[require_count("--tree-index", given.tree_index, 0, len(sample) - 1)]]
-    if len(sample) > 1 and not getattr(given, "all_trees", False):
-        raise InputError(f"{given.tree} holds {len(sample)} trees. Choose --tree-index N, or fit --all-trees.")
-    return sample
+    rooted = getattr(given, "rooted", False)
+    if given.tree_index is None and getattr(given, "all_trees", False):
+        return jp.read_trees(given.tree, rooted=rooted)
+    return [jp.read_tree(given.tree, given.tree_index, rooted=rooted)]
 
 
 def columns(given: Any, tree: Tree) -> dict[str, Any]:
     """The model's data arguments. With several tables, 2:name means that column of the second."""
-    tables = [
-        jp.read_traits(path, species=given.species, tree=tree, sheet=given.sheet, decimal=given.decimal)
-        for path in given.traits
-    ]
+    options = {name: getattr(given, name) for name in ("species", "sheet", "decimal", "header")}
+    tables = [jp.read_traits(path, tree=tree, missing=given.missing or None, **options) for path in given.traits]
 
     def column(name: str) -> pd.Series:
         found = [
@@ -47,13 +44,15 @@ def columns(given: Any, tree: Tree) -> dict[str, Any]:
     data = {role: column(name) for role in ("discrete", "continuous", "second") if (name := getattr(given, role))}
     if not data:
         raise InputError("Name a trait's column with --discrete or --continuous.")
+    if given.error in _ERROR_WORDS:
+        data["error"] = _ERROR_WORDS[given.error]
+    elif given.error:
+        data["error"] = column(given.error) if (size := as_number(given.error)) is None else size
     if given.log:
-        data["continuous"] = _logs(data.get("continuous"), tree)
-    if given.error:
-        plain = given.error == "estimate" or as_number(given.error) is not None
-        data["error"] = (
-            column(given.error) if not plain else given.error if given.error == "estimate" else number(given.error)
-        )
+        values = data.get("continuous")
+        data["continuous"] = _logs(values, tree)
+        if isinstance(data.get("error"), float | pd.Series):
+            data["error"] = _relative(data["error"], values, tree)
     if given.second:
         data["first"] = data.pop("discrete", None)
     return data
@@ -63,9 +62,26 @@ def _logs(values: pd.Series | None, tree: Tree) -> pd.Series:
     if values is None:
         raise InputError("--log needs --continuous.")
     numbers = values.map(as_number).astype(float)
-    used = numbers.iloc[[row for rows in rows_by_tip(tree, values).values() for row in rows]]
+    used = numbers.iloc[[row for rows in rows_by_name(tree, values).values() for row in rows]]
     if len(wrong := used[used <= 0]):
         rows = listing(f"{name} ({value:g})" for name, value in wrong.items())
         raise InputError(f"--log needs values above 0, but {values.name} has {rows}. Correct them, or drop --log.")
     logs = np.log(numbers.where(numbers > 0))
     return values.astype(object).where(numbers.isna(), logs).rename(f"log({values.name})")
+
+
+def _species(column: pd.Series, tree: Tree) -> list[str]:
+    """One spelling of each row's species. Rows without a tip count too, since a sample's other trees may have it."""
+    names = list(map(loose_name, column.index))
+    for tip, rows in rows_by_tip(tree, column).items():
+        for row in rows:
+            names[row] = tip
+    return names
+
+
+def _relative(error: float | pd.Series, values: pd.Series, tree: Tree) -> pd.Series:
+    """By the delta method, the standard error of a log is the standard error over the species' mean."""
+    errors = error if isinstance(error, pd.Series) else pd.Series(error, values.index, name="error")
+    means = values.map(as_number).astype(float).groupby(_species(values, tree)).mean()
+    numbers = errors.map(as_number).astype(float)
+    return errors.astype(object).where(numbers.isna(), numbers / means.reindex(_species(errors, tree)).to_numpy())
