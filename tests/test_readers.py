@@ -144,6 +144,8 @@ def test_states_as_written(column, cells, states, kind, expected):
         ("0¦1¦0-1¦0¦1¦0", ",", r"c \(0-1\).*a&b"),
         ("0¦1¦1?¦0¦1¦0", ",", r"c \(1\?\).*a&b"),
         ("air¦land¦land/sea¦air¦land¦air", ",", r"c \(land/sea\).*a&b"),
+        ("air¦sea¦sea.¦air¦sea¦air", ",", r"punctuation \(sea, sea.\)"),
+        ("air¦sea¦ｓｅａ¦air¦sea¦air", ",", "differ only in"),
         ("0¦1¦X¦0¦1¦0", ",", r"c \(X\).*unknown"),
         ("PY¦PD¦ND¦PY¦PD¦PY", ",", r"c \(ND\).*unknown"),
         ("0¦1¦-999¦0¦1¦0", ",", r"c \(-999\).*missing"),
@@ -280,15 +282,16 @@ def test_logs_convert_errors(cli_data, file):
 
     assert read().values == pytest.approx(np.log([4, 10, 20]))
     assert read().error[1] == pytest.approx(np.std(np.log([2, 8]), ddof=1))
-    assert read("--error", "se").error == pytest.approx([0.1, 0.1, 0.05])
+    assert read("--error", "SE").error == pytest.approx([0.1, 0.1, 0.05])
     assert read("--error", "2").error == pytest.approx([0.4, 0.2, 0.1])
     for word, passed in {"auto": "auto", "estimate": "estimate", "none": None}.items():
         assert cli_data(tree, table, "--continuous", "y", "--log", "--error", word)["error"] == passed
 
 
 def test_chromosome_counts(file):
-    model = jp.OrderedMk(SIX, jp.read_traits(CASES / "chromosome-counts/counts.txt")["count"])
+    model = jp.OrderedMk(SIX, jp.read_traits(CASES / "chromosome-counts/counts.txt")["count"], rate="constant")
     assert model.states == [9, 10, 11, 12]
+    assert float(model.loglik(dict.fromkeys(model.names, 0.5))) == pytest.approx(-6.6369511370, abs=1e-7)
     assert allowed(model.discrete) == "9¦10¦9¦12¦9&10&11&12¦11"
     counts = jp.read_traits(file(">a\n9=0.7_10=0.3\n>b\n10\n\n>c\nx\n"))["count"]
     trait = discrete(counts, kind="ordered", unmatched="prune")

@@ -1,5 +1,6 @@
 """The trees and columns that the command line names."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,15 +27,20 @@ def columns(given: Any, tree: Tree) -> dict[str, Any]:
     options = {name: getattr(given, name) for name in ("species", "sheet", "decimal", "header")}
     tables = [jp.read_traits(path, tree=tree, missing=given.missing or None, **options) for path in given.traits]
 
-    def column(name: str) -> pd.Series:
-        found = [
+    def named(name: str, spelling: Callable[[str], str]) -> list[pd.Series]:
+        return [
             table[heading]
             for place, table in enumerate(tables, 1)
             for heading in table
-            if tidy(name) in (heading, f"{place}:{heading}")
+            if spelling(tidy(name)) in (spelling(heading), spelling(f"{place}:{heading}"))
         ]
+
+    def column(name: str) -> pd.Series:
+        found = named(name, str) or named(name, str.casefold)
         if len(found) > 1:
-            raise InputError(f"Several tables have a column {name}. Write 1:{name} for the first table's, and so on.")
+            raise InputError(
+                f"Several columns could be {name}. Match its case, and write 1:{name} for the first table's, and so on."
+            )
         if not found:
             raise InputError(
                 f"There is no column {name!r}. The columns are {listing((c for table in tables for c in table), 30)}."

@@ -15,9 +15,10 @@ _DEEPEST_COMMENT = 8  # regular expressions cannot count brackets, and programs 
 
 # A quote opens only at the start of a word, so O'Brien needs none.
 QUOTED = r"""'(?<![^\s(),;=*\]]')(?:[^']++|'')*+'|"(?<![^\s(),;=*\]]")[^"\n]*+\""""
-UNROOTED = re.compile(r"(?i)\[\s*&u\s*\]")
+UNROOTED = re.compile(r"\[\s*&[uU]\s*\]")
 _COMMENT = r"\[(?:[^\[\]]++|" * _DEEPEST_COMMENT + r"(?!)" + r")*+\]" * _DEEPEST_COMMENT
 _COMMAND = re.compile(rf"(?:[^;'\"]++|{QUOTED}|['\"])++")
+_NAME_AND_REST = re.compile(rf"(?s)(?:{UNROOTED.pattern}\s*)?([a-zA-Z]*)\s*(.*)")
 _WORD = re.compile(rf"{QUOTED}|[,=/]|[^\s,=/]+")
 
 
@@ -78,8 +79,8 @@ class Block:
 def blocks(text: str) -> Iterator[Block]:
     block, with_taxa = None, list[Block]()
     for command in [*commands(text.lstrip()[len("#NEXUS") :]), "end"]:
-        head = re.match(rf"(?i)(?:{UNROOTED.pattern.removeprefix('(?i)')}\s*)?([a-z]*)\s*", command)
-        name, rest = (head[1].lower(), command[head.end() :]) if head else ("", "")
+        name, rest = _NAME_AND_REST.findall(command)[0]
+        name = name.lower()
         if name in ("begin", "end", "endblock"):
             if block:
                 yield block

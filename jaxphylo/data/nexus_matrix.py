@@ -30,9 +30,7 @@ class _Format:
         self.continuous = kind == "continuous"
         self.spaced = self.continuous or self.says("tokens")
         self.fold = str if self.says("respectcase") or self.spaced else str.upper
-        declared = self.fold(given.get("symbols", string.digits))
-        declared = re.sub(r"(\w)\s*~\s*(\w)", lambda ends: _span(ends[1], ends[2]), declared)
-        self.symbols = list(declared.replace(" ", ""))
+        self.symbols = list(_spelled(self.fold(given.get("symbols", string.digits))).replace(" ", ""))
         self.meaning = {"?": "", "-": "", ".": "" if self.continuous else _SAME}
         if kind in _ALPHABETS:
             states = [state for state in _ALPHABETS[kind] if state.symbol not in self.meaning]
@@ -58,14 +56,15 @@ class _Format:
                 return ""
             return None if number is None else text.rstrip(",")
         if re.fullmatch(_SET, text):
-            inside = re.sub(r"(\w)\s*~\s*(\w)", lambda ends: " ".join(_span(ends[1], ends[2])), text[1:-1])
+            inside = _spelled(text[1:-1])
             parts = [self.cell(part) for part in re.findall(r"[^\s,/&]+" if self.spaced else r"[^\s,/&]", inside)]
             return None if None in parts else "" if "" in parts else "&".join(sorted(filter(None, parts)))
         return nexus.unquoted(text) if self.spaced else None
 
 
-def _span(first: str, last: str) -> str:
-    return "".join(map(chr, range(ord(first), ord(last) + 1)))
+def _spelled(symbols: str) -> str:
+    """With each range, such as 0~2, written out."""
+    return re.sub(r"(\w)\s*~\s*(\w)", lambda ends: " ".join(map(chr, range(ord(ends[1]), ord(ends[2]) + 1))), symbols)
 
 
 def _rows(matrix: str, form: _Format, width: int, names: list[str] | None) -> dict[str, list[str]]:

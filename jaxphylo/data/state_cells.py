@@ -62,7 +62,8 @@ def _allowed(label: Label, alone: set[Label], declared: Collection[Label], order
     if spelled := _spelled_out(text):
         parts = [as_label(part) for part in spelled]
         # {12} is two states, unless the states themselves have several characters.
-        if len(parts) == 1 and parts[0] not in alone and all(len(str(one)) == 1 for one in alone):
+        single_characters = all(len(str(one)) == 1 for one in alone)
+        if len(parts) == 1 and parts[0] not in alone and (single_characters or PADDED.fullmatch(spelled[0])):
             return list(map(as_label, spelled[0]))
         return parts
     if isinstance(label, str) and (pieces := _separated(text)):

@@ -1,5 +1,7 @@
 """A discrete trait as each tip's likelihood in each state."""
 
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -113,6 +115,12 @@ def checked_states(name: str, states: Iterable[Any], ordered: bool) -> tuple[Lab
     return labels
 
 
+def _spelling(label: Label) -> str:
+    """The same for Tree, tree. and full-width letters, and for semi-aquatic and semi aquatic."""
+    text = unicodedata.normalize("NFKC", str(label)).casefold()
+    return re.sub(r"(?<=[^\W\d])[ _-](?=[^\W\d])|(?<=\w)[.,;:*]+$", "", text)
+
+
 def _allowed_states(
     name: str, tips: Sequence[str], values: list[list[Any]], declared: Sequence[Label], ordered: bool
 ) -> list[Weights]:
@@ -146,11 +154,11 @@ def from_labels(name: str, tips: Sequence[str], values: list[Any], states: Any, 
                 f"see {_rows_with(tips, cells, rare)}. "
                 "Correct them, write an uncertain state as a&b or NA, or declare all states with states= (--states)."
             )
-        by_spelling = Counter(str(label).lower() for label in counts)
-        if twins := [label for label in counts if by_spelling[str(label).lower()] > 1]:
+        by_spelling = Counter(map(_spelling, counts))
+        if twins := [label for label in counts if by_spelling[_spelling(label)] > 1]:
             raise InputError(
-                f"States of {name} differ only in case ({listing(twins)}). Use one spelling, or declare them "
-                "as distinct with states= (--states)."
+                f"States of {name} differ only in case or punctuation ({listing(twins)}). Use one spelling, or "
+                "declare them as distinct with states= (--states)."
             )
         in_order = sorted(counts, key=lambda label: (isinstance(label, str), label))
         states = _count_states(name, tips, cells, set(counts)) if kind == "ordered" and len(counts) > 1 else in_order

@@ -53,6 +53,8 @@ def workbook_rows(content: bytes, sheet: str | None) -> list[list[str]]:
     except Exception as error:  # the zip, XML and workbook layers each have their own errors
         raise InputError(f"Cannot read it as an .xlsx workbook ({error}). Save it as .xlsx or CSV.") from None
     tables = {name: rows for name, rows in sheets.items() if len(rows) > 1 and len(rows[0]) > 1}
+    if not tables:
+        raise InputError("None of its sheets holds a table.")
     if sheet is None and len(tables) == 1:
         sheet = next(iter(tables))
     if sheet is None or sheet not in tables:
