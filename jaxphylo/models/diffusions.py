@@ -8,16 +8,22 @@ from numpy.typing import NDArray
 
 from jaxphylo.data.states import Discrete
 from jaxphylo.errors import InputError
+from jaxphylo.limits import MOST_PARAMETERS
 from jaxphylo.models.grid import Grid, graded_grid
 from jaxphylo.models.grid_kernels import ThresholdKernel
-from jaxphylo.models.gridded import GriddedModel
+from jaxphylo.models.kernels import Kernel
 from jaxphylo.models.motion import Attracted, Brownian, Quartic, Standard
+from jaxphylo.models.node_kernels import LiabilityKernel, PotentialKernel
+from jaxphylo.models.node_model import NodeModel
 from jaxphylo.models.parameters import Parameter, Restriction
 from jaxphylo.models.root import root_rule
 from jaxphylo.models.switching import add_mk_rates
 
+LIABILITY_REACH = 8.0  # beyond the outer thresholds, in standard deviations from root to tip
+CELL_GROWTH = 0.6  # the most that the log of a cell's width exceeds its neighbour's
 
-class BoundedBM(GriddedModel):
+
+class BoundedBM(NodeModel):
     """Brownian motion at rate `sig2` between reflecting `limits` (Boucher & Démery 2016).
 
     The default limits stretch the data's range 2-fold.
@@ -32,6 +38,7 @@ class BoundedBM(GriddedModel):
         *,
         limits: tuple[float, float] | None = None,
         levs: int | str = "auto",
+        refinement: int = 0,
         scheme: str = "corrected",
         root: str = "mle",
         error: Any = None,
@@ -60,13 +67,14 @@ class FPK(BoundedBM):
 
     title = "diffusion in a potential"
     motion = Quartic()
+    node_kernel_type = PotentialKernel
 
     def _add_potential(self) -> None:
         self.declared.parameters += [Parameter(name, "real", (-200, 200), (-2, 4), 2.0, 0, "sinh") for name in "abc"]
         self.declared.nested += [Restriction(dict.fromkeys(names, 0.0)) for names in ("abc", "a")]
 
 
-class MultiBM(GriddedModel):
+class MultiBM(NodeModel):
     """Brownian motion whose rate, `sig2_<state>`, depends on a discrete trait with constant `rates` as in Mk."""
 
     title = "state-dependent Brownian rate"
@@ -79,6 +87,7 @@ class MultiBM(GriddedModel):
         *,
         rates: Any = "ARD",
         levs: int | str = "auto",
+        refinement: int = 0,
         scheme: str = "corrected",
         root: Any = "mle",
         states: Any = None,
@@ -119,7 +128,7 @@ class MultiOU(MultiBM):
         return names
 
 
-class Threshold(GriddedModel):
+class Threshold(NodeModel):
     """Ordered states as intervals of an unseen Brownian liability of rate 1 (Felsenstein 2005).
 
     The first threshold is 0, and each inner state has a parameter `width_<state>`. A binary trait has none.
@@ -136,6 +145,7 @@ class Threshold(GriddedModel):
         discrete: Any = None,
         *,
         levs: int | str = "auto",
+        refinement: int = 0,
         root: str = "mle",
         states: Any = None,
         unmatched: str = "error",
@@ -148,6 +158,8 @@ class Threshold(GriddedModel):
         self._read_continuous()
         spread, inner = np.sqrt(self.tree.height), self.states[1:-1]
         self.sig2, self.span = 1.0, (-spread, spread * (1 + np.sqrt(len(inner))))
+        if len(inner) > MOST_PARAMETERS:
+            raise InputError(f"This model has more than {MOST_PARAMETERS} parameters, the limit. Merge some states.")
         for state in inner:
             width = self.declared.scales.parameter(f"width_{state}", "width", spread / np.sqrt(len(inner)) / 2)
             self.declared.parameters.append(replace(width, bounds=(spread / 1000, 4 * spread)))
@@ -159,6 +171,21 @@ class Threshold(GriddedModel):
 
     def _grid(self, levs: int) -> Grid:
         return graded_grid(self.span, (5 + len(self.states)) * np.sqrt(self.tree.height), levs)
+
+    def _node_kernel(self, shared: dict[str, Any], at_row: NDArray, at_place: NDArray) -> Kernel:
+        reach, sharpness = LIABILITY_REACH * np.sqrt(self.tree.height), self._sharpness()[at_place]
+        cells = np.arcsinh(reach / sharpness.min()) / CELL_GROWTH * self._fineness
+        return LiabilityKernel(**shared, sharpness=sharpness, reach=reach, cells=2 * int(np.ceil(cells / 2)))
+
+    def _sharpness(self) -> NDArray:
+        """At each node, the standard deviation that exact values at the observed nodes below would leave."""
+        tree, observed = self.tree, (np.ptp(self._node_states(), axis=1) > 0).tolist()
+        # A step with no width needs only a cell that is too narrow to matter.
+        least = min(1e-6 * tree.height, tree.length[tree.length > 0].min())
+        precision = [1 / tree.height] * tree.n_nodes
+        for node, (above, length) in enumerate(zip(tree.parent[:-1].tolist(), tree.length.tolist(), strict=False)):
+            precision[above] += 1 / max(length + (0 if observed[node] else 1 / precision[node]), least)
+        return np.array(precision) ** -0.5
 
     @property
     def root_range(self) -> tuple[float, float]:

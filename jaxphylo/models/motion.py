@@ -2,12 +2,17 @@
 
 The drift is -sig2·V'(y)/2, so that exp(-V) is the stationary density. On a grid, jump rates are
 multiplied by exp(-ΔV/2), which keeps them positive and is second-order accurate.
+
+Given the discrete trait's history, a Brownian or attracted trait makes a normal `move` along an edge. That
+depends on the history through one number: the states' `levels`, averaged over time by `blend`.
 """
 
 from dataclasses import dataclass
 
 import jax.numpy as jnp
 from jax import Array
+
+from jaxphylo.engine.placement import Move
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,17 @@ class Brownian:
     def potential(self, theta: Array, y: Array, limits: Array) -> Array:
         """(1 or phases, points)"""
         return jnp.zeros((1, len(y)))
+
+    def levels(self, theta: Array, unit: Array) -> Array:
+        """(phases,), free of the trait's `unit`, and on a scale where the move's density is smooth."""
+        return jnp.log(self.variance(theta)[:, 0] / unit**2)
+
+    def blend(self, theta: Array, early: Array, late: Array, share: Array, time: Array) -> Array:
+        """The level that stands for `early` followed by `late`, which lasts for the `share` of `time`."""
+        return jnp.log((1 - share) * jnp.exp(early) + share * jnp.exp(late))
+
+    def move(self, theta: Array, unit: Array, level: Array, time: Array) -> Move:
+        return Move(jnp.ones_like(time), jnp.zeros_like(time), unit**2 * jnp.exp(level) * time)
 
 
 @dataclass(frozen=True)
@@ -41,6 +57,24 @@ class Attracted(Brownian):
 
     def potential(self, theta: Array, y: Array, limits: Array) -> Array:
         return theta[1] * (y - theta[2 : 2 + self.optima, None]) ** 2 / theta[0]
+
+    def levels(self, theta: Array, unit: Array) -> Array:
+        return theta[2 : 2 + self.optima] / unit
+
+    def blend(self, theta: Array, early: Array, late: Array, share: Array, time: Array) -> Array:
+        pull = theta[1] * time
+        return early + (late - early) * share * _mean_decay(share * pull) / _mean_decay(pull)
+
+    def move(self, theta: Array, unit: Array, level: Array, time: Array) -> Move:
+        pull = theta[1] * time
+        return Move(jnp.exp(-pull), -jnp.expm1(-pull) * unit * level, theta[0] * time * _mean_decay(2 * pull))
+
+
+def _mean_decay(x: Array) -> Array:
+    """(1 - exp(-x)) / x, with its derivatives at 0."""
+    small = x < 1e-4
+    safe = jnp.where(small, 1.0, x)
+    return jnp.where(small, 1 - x / 2 + x**2 / 6, -jnp.expm1(-safe) / safe)
 
 
 @dataclass(frozen=True)

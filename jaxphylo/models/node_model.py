@@ -1,0 +1,118 @@
+"""What the diffusion models share: by default, a kernel with points at each node beside the fixed grid's."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxphylo.engine.gaussian import Belief
+from jaxphylo.engine.node_order import order_nodes
+from jaxphylo.engine.occupation import octaves_for
+from jaxphylo.errors import require_count
+from jaxphylo.models.base import Params, Survey
+from jaxphylo.models.gridded import GriddedModel
+from jaxphylo.models.kernels import Kernel
+from jaxphylo.models.node_kernels import TraitKernel, log_table
+
+MOST_REFINEMENT = 3
+GROWTH = 1.5  # of the points per node with each refinement, which cuts the error at least fivefold
+POINTS = 24
+TIP_HISTORIES = 10  # tip edges are cheap, and an exact value can put them far into a tail
+INNER_HISTORIES = 3
+
+
+class NodeModel(GriddedModel):
+    node_kernel_type = TraitKernel
+
+    @property
+    def on_nodes(self) -> bool:
+        """Whether the likelihood comes from points at each node, not from the fixed grid."""
+        return isinstance(self.arguments["levs"], str) and self.scheme == "corrected"
+
+    @property
+    def _fineness(self) -> float:
+        return GROWTH**self.refinement
+
+    def _finish(self) -> None:
+        self.refinement = require_count("refinement", self.arguments["refinement"], 0, MOST_REFINEMENT)
+        super()._finish()
+
+    def _node_states(self) -> NDArray:
+        """(nodes, states): the likelihood of what is known at each node, and ones where nothing is."""
+        table = self._tip_states()
+        return np.pad(table, [(0, self.tree.n_nodes - len(table)), (0, 0)], constant_values=1.0)
+
+    def _build_kernel(self) -> Kernel:
+        fixed = super()._build_kernel()
+        if not self.on_nodes:
+            return fixed
+        order, at_row, at_place = order_nodes(self.tree.parent, self.tree.length, self.tree.n_tips)
+        log_states = log_table(self._node_states())
+        shared = {
+            "fixed": fixed,
+            "order": order,
+            "rule": self.rule,
+            "root_range": np.array(self.root_range, float),
+            "log_tip_states": log_states[at_row],
+            "log_inner_states": log_states[at_place],
+        }
+        return self._node_kernel(shared, at_row, at_place)
+
+    def _node_kernel(self, shared: dict[str, Any], at_row: NDArray, at_place: NDArray) -> Kernel:
+        """`at_row` and `at_place` give the tree's node for each tip row and inner place."""
+        trait, guess = self.continuous, self._guess_edge_states()
+        assert trait is not None
+        tips = np.nan_to_num(trait.values), trait.error**2, 1.0 * self._counted_tips()
+        return self.node_kernel_type(
+            **shared,
+            tips=Belief(*(part[at_row] for part in tips)),
+            span=np.array(self.span, float),
+            walls=None if self.walls is None else np.array(self.walls, float),
+            tip_guess=guess[at_row],
+            inner_guess=guess[at_place[:-1]],
+            switching=self.switching,
+            motion=self.motion,
+            estimates_error=trait.estimate_error,
+            points=round(POINTS * self._fineness),
+            tip_histories=TIP_HISTORIES + 3 * self.refinement,
+            inner_histories=INNER_HISTORIES + 2 * self.refinement,
+            octaves=octaves_for(self.tree.length),
+        )
+
+    def _counted_tips(self) -> NDArray:
+        """Those with a value. Exact values at distance 0 from each other are one observation."""
+        tree, trait = self.tree, self.continuous
+        assert trait is not None
+        counted, top = ~np.isnan(trait.values), np.arange(tree.n_nodes)
+        if not trait.estimate_error:
+            for node in np.flatnonzero(tree.length[:-1] == 0)[::-1]:
+                top[node] = top[tree.parent[node]]
+            exact = np.flatnonzero(counted & (trait.error == 0))
+            counted[exact] = False
+            counted[exact[np.unique(top[exact], return_index=True)[1]]] = True
+        return counted
+
+    def _guess_edge_states(self) -> NDArray:
+        """(nodes, states): the mean over each edge's ends of the states' probabilities, if all rates were equal."""
+        parent, below = self.tree.parent, self._node_states()
+        change = -np.expm1(-self.declared.scales.rate * below.shape[1] * self.tree.length) + 1e-9
+
+        def across(node: int, vector: NDArray) -> NDArray:
+            return (1 - change[node]) * vector / vector.sum() + change[node] / len(vector)
+
+        for node, above in enumerate(parent[:-1]):
+            product = below[above] * across(node, below[node])
+            below[above] = product / product.max()
+        known = below / below.sum(1, keepdims=True)
+        for node in range(len(parent) - 2, -1, -1):
+            product = below[node] * across(node, known[parent[node]] / across(node, below[node]))
+            known[node] = product / product.sum()
+        return (known + known[parent]) / 2
+
+    def survey(self, fixed: Params) -> Survey:
+        return Survey(self.kernel, {}) if self.on_nodes else super().survey(fixed)
+
+    def finer(self) -> Self | None:
+        if not self.on_nodes:
+            return super().finer()
+        return self.replace(refinement=self.refinement + 1) if self.refinement < MOST_REFINEMENT else None
