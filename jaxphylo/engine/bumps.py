@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-WINDOW = 0.75  # its standard deviation in spacings: the windows' sum then ripples by 3e-5
+WINDOW = 0.7  # its standard deviation in spacings: narrower ones ripple, and wider ones blur sharp peaks
 MOST_CONVEXITY = 0.4  # the share of a window's curvature that a convex parabola may cancel
 CORRECTIONS = 6  # of the weights; each cuts a smooth misfit about fivefold
 IMAGE_VARIANCE = 0.12  # in squared widths: below it four images are exact to 1e-7, and above it five cosines are
@@ -83,4 +83,5 @@ def fit_bumps(points: Array, spacing: Array, log_values: Array, log_density: Log
         return weights * (shares / fitted[:, :, None]).sum(1) / totals, None
 
     weights = lax.scan(correct, 1 / totals, length=CORRECTIONS)[0]
-    return Bumps(level + jnp.log(weights) - largest, mean, variance)
+    ripple = 1 + 2 * np.exp(-2 * (np.pi * WINDOW) ** 2)  # the points lie on its crests
+    return Bumps(level + jnp.log(ripple * weights) - largest, mean, variance)

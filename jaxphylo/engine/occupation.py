@@ -62,6 +62,11 @@ def gauss_rule(rule: Rule, size: int) -> Rule:
     return Rule(largest + jnp.log(total * (vectors[..., 0, :] ** 2 + 1e-100)), mean + nodes)
 
 
+def _log_total(still: Array, changed: Array) -> Array:
+    """Of all histories from each first state, which should be log 1."""
+    return log_sum(jnp.concatenate([still[..., None], changed.reshape(*still.shape, -1)], -1), -1)
+
+
 class Occupation(NamedTuple):
     changed: Rule  # (octaves, first state, last state, nodes)
     shortest: Array  # the first octave's time
@@ -92,7 +97,8 @@ class Occupation(NamedTuple):
         shorter = jnp.where(timed, (position - inside) * np.log(2), LOG_ZERO)[:, None, None, None]
         log_weight = read(totals) + shorter + shares - log_sum(shares, -1)[..., None]
         still = Rule(-lengths[:, None] * self.leaving, jnp.broadcast_to(self.levels, (len(lengths), len(self.levels))))
-        return still, Rule(log_weight, read(self.changed.level))
+        lost = _log_total(still.log_weight, log_weight)
+        return still, Rule(log_weight - lost[..., None, None], read(self.changed.level))
 
 
 def tabulate(log_rates: Array, levels: Array, blend: Blend, longest: Array, octaves: int, size: int) -> Occupation:
@@ -119,7 +125,7 @@ def tabulate(log_rates: Array, levels: Array, blend: Blend, longest: Array, octa
         )
         whole = gauss_rule(Rule(log_weight, level), size)
         # Doubling would double any loss of probability too.
-        lost = log_sum(jnp.concatenate([2 * stay[:, None], whole.log_weight.reshape(states, -1)], 1), 1)
+        lost = _log_total(2 * stay, whole.log_weight)
         return Rule(jnp.maximum(whole.log_weight - lost[:, None, None], LOG_ZERO), whole.level), half
 
     when, weight = np.polynomial.legendre.leggauss(size)

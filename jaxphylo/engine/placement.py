@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxphylo.engine.node_order import NodeOrder
 
-REACH = 6.0  # standard deviations covered; the outermost points are fitted worst, so they must hold no mass
-EVEN_CORE = 3.0  # points are about evenly spaced within this many of the narrowest standard deviations
+EVEN_CORE = 2.5  # points are about evenly spaced within this many standard deviations of the centre
+SWAY = 0.3  # the standard deviation that stands for an edge's largest displacement, as a share of it
 
 
 class Move(NamedTuple):
@@ -20,7 +20,7 @@ class Move(NamedTuple):
     variance: Any
 
 
-def smooth(order: NodeOrder, tips: Move, values: Array, seen: Array, inner: Move, limits: Array) -> tuple[Array, Array]:
+def _smooth(order: NodeOrder, tips: Move, values: Array, seen: Array, inner: Move, limits: Array) -> tuple[Array, Array]:
     """Mean and variance at every place given the tips, with the root within `limits`.
 
     The moves' last axis holds separate processes, and so does the result's.
@@ -54,14 +54,6 @@ class Cover(NamedTuple):
     low: Array
     high: Array
 
-    @classmethod
-    def around(cls, means: Array, variances: Array) -> "Cover":
-        """Centred on the first of the normal curves (last axis), fine enough for each and reaching all."""
-        core = EVEN_CORE * jnp.sqrt(variances.min(-1))
-        reach = jnp.sqrt(REACH**2 * variances.max(-1) + 4 * ((means - means[..., :1]) ** 2).max(-1))
-        high = jnp.arcsinh(reach / core)
-        return cls(means[..., 0], core, -high, high)
-
     def within(self, limits: Array) -> "Cover":
         low, high = (jnp.arcsinh((limit - self.centre) / self.core) for limit in limits)
         return self._replace(low=jnp.maximum(self.low, low), high=jnp.minimum(self.high, high))
@@ -72,3 +64,33 @@ class Cover(NamedTuple):
         step = (high - low) / count
         growth = jnp.exp(low + step * (np.arange(count) + 0.5))
         return centre + core * (growth - 1 / growth) / 2, step * core * (growth + 1 / growth) / 2
+
+
+def cover_nodes(order: NodeOrder, tips: Move, values: Array, seen: Array, inner: Move, limits: Array, reach: float) -> Cover:
+    """Cover each node's value under any history, given the moves that an edge may make (last axis), likeliest first.
+
+    The centre follows the likeliest moves, and the spacing there lies between theirs and the narrowest moves'. The `reach` counts standard
+    deviations of the widest,
+    with more variance for the way that another move on an edge would displace the nodes around it.
+    """
+
+    def bounding(move: Move, change: Array) -> Move:
+        narrowest, widest = move.variance.min(1), move.variance.max(1)
+        leeway = (widest - narrowest) / jnp.where(widest > 0, widest, 1.0)
+        sway = ((move.shift - move.shift[:, :1]) ** 2).max(1) + (leeway * change) ** 2
+        variance = jnp.stack([move.variance[:, 0], narrowest, widest + SWAY**2 * sway], 1)
+        return Move(move.memory[:, :1], move.shift[:, :1], variance)
+
+    def refine(moments: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
+        mean = moments[0][:, 0]
+        tip_change = seen * (values - tips.memory[:, 0] * mean[order.tips.parent] - tips.shift[:, 0])
+        inner_change = mean[:-1] - inner.memory[:, 0] * mean[order.inner.parent] - inner.shift[:, 0]
+        return _smooth(order, bounding(tips, tip_change), values, seen, bounding(inner, inner_change), limits), None
+
+    if tips.variance.shape[1] == 1:
+        means, variances = _smooth(order, tips, values, seen, inner, limits)
+    else:  # the first round finds the centres, which the second needs for the changes along the edges
+        means, variances = lax.scan(refine, (jnp.zeros((order.slots + 1, 3)),) * 2, length=2)[0]
+    core = EVEN_CORE * (variances.min(1) * variances[:, 0]) ** 0.25
+    high = jnp.arcsinh(jnp.sqrt(reach**2 * variances.max(1) + ((means - means[:, :1]) ** 2).max(1)) / core)
+    return Cover(means[:, 0], core, -high, high)

@@ -9,16 +9,18 @@ from numpy.typing import NDArray
 from jaxphylo.data.states import Discrete
 from jaxphylo.errors import InputError
 from jaxphylo.limits import MOST_PARAMETERS
-from jaxphylo.models.grid import Grid, graded_grid
-from jaxphylo.models.grid_kernels import ThresholdKernel
+from jaxphylo.models.grid import Grid, graded_grid, walled_grid
+from jaxphylo.models.grid_kernels import ExtrapolatedKernel, ThresholdKernel
 from jaxphylo.models.kernels import Kernel
 from jaxphylo.models.motion import Attracted, Brownian, Quartic, Standard
-from jaxphylo.models.node_kernels import LiabilityKernel, PotentialKernel
+from jaxphylo.models.node_kernels import LiabilityKernel
 from jaxphylo.models.node_model import NodeModel
 from jaxphylo.models.parameters import Parameter, Restriction
+from jaxphylo.models.potential_kernels import PotentialKernel, RatioKernel
 from jaxphylo.models.root import root_rule
 from jaxphylo.models.switching import add_mk_rates
 
+POTENTIAL_LEVS = 128  # these bins need only resolve the potential, not the edges
 LIABILITY_REACH = 8.0  # beyond the outer thresholds, in standard deviations from root to tip
 CELL_GROWTH = 0.6  # the most that the log of a cell's width exceeds its neighbour's
 
@@ -67,11 +69,21 @@ class FPK(BoundedBM):
 
     title = "diffusion in a potential"
     motion = Quartic()
-    node_kernel_type = PotentialKernel
 
     def _add_potential(self) -> None:
         self.declared.parameters += [Parameter(name, "real", (-200, 200), (-2, 4), 2.0, 0, "sinh") for name in "abc"]
         self.declared.nested += [Restriction(dict.fromkeys(names, 0.0)) for names in ("abc", "a")]
+
+    def _node_kernel(self, shared: dict[str, Any], at_row: NDArray, at_place: NDArray) -> Kernel:
+        def ratio(levs: int) -> RatioKernel:
+            kernel = self._on_grid(walled_grid(self.span, self.root_range, levs))
+            # The ladder keeps each probability's relative accuracy, which the contour loses in a steep potential.
+            method = replace(kernel.plan.method, propagator="ladder")
+            return RatioKernel(**vars(kernel) | {"plan": replace(kernel.plan, method=method)})
+
+        levs = round(POTENTIAL_LEVS * self._fineness)
+        brownian = super()._node_kernel(shared, at_row, at_place)
+        return PotentialKernel(**vars(brownian), ratio=ExtrapolatedKernel(ratio(levs), ratio(levs // 2)))
 
 
 class MultiBM(NodeModel):
@@ -169,6 +181,9 @@ class Threshold(NodeModel):
     def _root_rule(self) -> Any:
         return root_rule(self.arguments["root"], None)
 
+    def _busy_span(self, theta: NDArray) -> tuple[float, float]:
+        return self.span[0], float(theta.sum()) - self.span[0]
+
     def _grid(self, levs: int) -> Grid:
         return graded_grid(self.span, (5 + len(self.states)) * np.sqrt(self.tree.height), levs)
 
@@ -200,7 +215,8 @@ class Threshold(NodeModel):
         return "liability"
 
     def state_probabilities(self, theta: NDArray, marginals: NDArray) -> NDArray:
-        probabilities = marginals @ np.asarray(self.kernel.fine.shares_of_states(theta)).T  # type: ignore[attr-defined]
+        fixed: Any = getattr(self.kernel, "fixed", self.kernel)
+        probabilities = marginals @ np.asarray(fixed.fine.shares_of_states(theta)).T
         # The grid blurs each threshold over three bins, but a tip is only in the states that its data allow.
         probabilities[: self.tree.n_tips] *= self.discrete.table > 0
         return probabilities / probabilities.sum(1, keepdims=True)

@@ -1,6 +1,7 @@
 """Grids for a continuous trait, and the tips' likelihoods on them."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -52,10 +53,25 @@ def graded_grid(span: tuple[float, float], margin: float, levs: int) -> Grid:
         outward = np.maximum(np.abs(u) - CORE_SHARE, 0) / (1 - CORE_SHARE)
         return middle + slope * u + np.sign(u) * extra * outward**4
 
-    ticks = np.linspace(-1, 1, 2 * levs + 1)
+    return _mapped_grid(place, (-1, 1), levs, 2 * slope / levs)
+
+
+def walled_grid(span: tuple[float, float], walls: tuple[float, float], levs: int) -> Grid:
+    """Even as far as the default walls would be. Towards walls beyond those, its outer bins widen."""
+    core, ends = (np.clip(stretched(span, factor), *walls) for factor in (1.5, 2.0))
+
+    def place(u: NDArray) -> NDArray:
+        outward = (u[:, None] - core) * [-1, 1] / (np.ptp(span) / 4)
+        return u + np.maximum(outward, 0) ** 4 @ (walls - ends)
+
+    return _mapped_grid(place, ends, levs, np.ptp(ends) / levs)
+
+
+def _mapped_grid(place: Callable[[NDArray], NDArray], ends: Any, levs: int, step: float) -> Grid:
+    ticks = np.linspace(ends[0], ends[1], 2 * levs + 1)
     points = place(ticks[1::2])
     edges = np.concatenate([place(ticks[:1]), (points[1:] + points[:-1]) / 2, place(ticks[-1:])])
-    return Grid(points, edges, 2 * slope / levs)
+    return Grid(points, edges, step)
 
 
 def enough_levs(needed: float, most: int = AUTO_LEVS[-1]) -> int:

@@ -84,3 +84,8 @@ class Quartic(Brownian):
     def potential(self, theta: Array, y: Array, limits: Array) -> Array:
         u = 3 * (y - limits[0]) / (limits[1] - limits[0]) - 1.5
         return (theta[1] * u**4 + theta[2] * u**2 + theta[3] * u)[None]
+
+    @staticmethod
+    def flattened(theta: Array) -> Array:
+        """The same parameters without a potential."""
+        return theta.at[1:4].set(0.0)

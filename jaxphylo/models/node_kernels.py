@@ -17,7 +17,7 @@ from jaxphylo.engine.cells import Cells, log_between
 from jaxphylo.engine.gaussian import Belief
 from jaxphylo.engine.node_order import LOG_ZERO, NodeOrder
 from jaxphylo.engine.occupation import Occupation, tabulate
-from jaxphylo.engine.placement import Cover, Move, smooth
+from jaxphylo.engine.placement import Cover, Move, cover_nodes
 from jaxphylo.engine.pruning import Chain, Plan, Root
 from jaxphylo.models.kernels import STATIC
 from jaxphylo.models.motion import Brownian
@@ -81,6 +81,7 @@ class TraitKernel(NodeKernel):
     walls: Array | None
     tip_guess: Array  # (capacity, states) rough shares of each edge's time, which only place the points
     inner_guess: Array  # (slots, states)
+    reach: float  # standard deviations that each node's points cover
     switching: Switching = field(metadata=STATIC)
     motion: Brownian = field(metadata=STATIC)
     estimates_error: bool = field(metadata=STATIC)
@@ -124,7 +125,7 @@ class TraitKernel(NodeKernel):
             return jnp.concatenate([(guess @ levels)[:, None], ends], 1)
 
         tips, inner = self._moves(theta, candidates(self.tip_guess), candidates(self.inner_guess))
-        cover = Cover.around(*smooth(self.order, tips, self.tips.mean, self.tips.seen, inner, self._root_limits))
+        cover = cover_nodes(self.order, tips, self.tips.mean, self.tips.seen, inner, self._root_limits, self.reach)
         return cover if self.walls is None else cover.within(self.walls)
 
     def _histories(self, theta: Array, levels: Array, switch: Array) -> list[tuple[Array, Array]]:
@@ -229,18 +230,3 @@ class LiabilityKernel(NodeKernel):
         root = Cells.through(points[-1], order.upward(carry, from_tips, edges)[-1], factors[-1])
         log_values, weights = root.sampled(self.root_range if self.rule.averages else limits[np.array([0, -1]), 0])
         return self._close(log_values[None], jnp.ones((1, 1)), weights, even=False)
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class PotentialKernel(TraitKernel):
-    """Brownian motion between walls, exactly, times the likelihood ratio that a potential adds to it.
-
-    The ratio comes from the fixed grid, with and without the potential. It is the mean of a smooth weight on
-    Brownian paths, and edges too short for the grid add almost nothing to that weight: their errors cancel.
-    """
-
-    def loglik(self, theta: Array) -> Array:
-        level = theta.at[1:4].set(0.0)
-        with_potential, without = jax.vmap(self.fixed.loglik)(jnp.stack([theta, level]))
-        return super().loglik(theta) + with_potential - without

@@ -1,28 +1,37 @@
 """What the diffusion models share: by default, a kernel with points at each node beside the fixed grid's."""
 
+from copy import copy
 from typing import Any, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxphylo.engine.gaussian import Belief
 from jaxphylo.engine.node_order import order_nodes
 from jaxphylo.engine.occupation import octaves_for
+from jaxphylo.engine.runtime import in_float64
 from jaxphylo.errors import require_count
 from jaxphylo.models.base import Params, Survey
+from jaxphylo.models.grid import Grid, graded_grid
 from jaxphylo.models.gridded import GriddedModel
 from jaxphylo.models.kernels import Kernel
 from jaxphylo.models.node_kernels import TraitKernel, log_table
 
 MOST_REFINEMENT = 3
-GROWTH = 1.5  # of the points per node with each refinement, which cuts the error at least fivefold
-POINTS = 24
+GROWTH = 1.5  # of the points per node with each refinement, which about doubles the cost
+POINTS = 28  # per node: enough for states whose rates differ tenfold
+SMALL_TREE_POINTS = 48  # enough for a thousandfold, which only few tips leave plausible, and cheap on them
+SMALL_TREE = 70
+REACH = 6.0  # in standard deviations; it grows with refinement, so that the check sees too short a reach
 TIP_HISTORIES = 10  # tip edges are cheap, and an exact value can put them far into a tail
-INNER_HISTORIES = 3
+INNER_HISTORIES = 3  # inner edges cost the square of the points, and their messages are already blurred
+MARGIN = 4.0  # of a fixed grid, in standard deviations from root to tip at the fastest rate
 
 
 class NodeModel(GriddedModel):
-    node_kernel_type = TraitKernel
+    margin: float | None = None  # between the data and the fixed grid's walls, once parameters have set it
 
     @property
     def on_nodes(self) -> bool:
@@ -63,17 +72,18 @@ class NodeModel(GriddedModel):
         trait, guess = self.continuous, self._guess_edge_states()
         assert trait is not None
         tips = np.nan_to_num(trait.values), trait.error**2, 1.0 * self._counted_tips()
-        return self.node_kernel_type(
+        return TraitKernel(
             **shared,
             tips=Belief(*(part[at_row] for part in tips)),
             span=np.array(self.span, float),
             walls=None if self.walls is None else np.array(self.walls, float),
             tip_guess=guess[at_row],
             inner_guess=guess[at_place[:-1]],
+            reach=REACH + self.refinement,
             switching=self.switching,
             motion=self.motion,
             estimates_error=trait.estimate_error,
-            points=round(POINTS * self._fineness),
+            points=round((SMALL_TREE_POINTS if self.tree.n_tips <= SMALL_TREE else POINTS) * self._fineness),
             tip_histories=TIP_HISTORIES + 3 * self.refinement,
             inner_histories=INNER_HISTORIES + 2 * self.refinement,
             octaves=octaves_for(self.tree.length),
@@ -108,6 +118,33 @@ class NodeModel(GriddedModel):
             product = below[node] * across(node, known[parent[node]] / across(node, below[node]))
             known[node] = product / product.sum()
         return (known + known[parent]) / 2
+
+    @in_float64
+    def on_fixed_grid(self, theta: NDArray) -> Self:
+        """The model on a fixed grid whose walls and bins suit these parameters, for reconstructions and maps.
+
+        Its walls are not among its arguments, so `replace` and pickling lose them.
+        """
+        if not self.on_nodes or not self.data.columns:
+            return self
+        theta = np.asarray(theta, float)
+        variance = np.asarray(self.motion.variance(jnp.asarray(theta)))
+        model = copy(self)
+        model.span, model.sig2 = self._busy_span(theta), float(variance.min())
+        model.arguments = self.arguments | {"levs": model._auto_levs()}
+        model.margin = MARGIN * np.sqrt(variance.max() * self.tree.height)
+        model.grid = model._grid(model.arguments["levs"])
+        model._kernel = jax.device_put(model._build_kernel(), self.device)
+        return model
+
+    def _busy_span(self, theta: NDArray) -> tuple[float, float]:
+        """Where a fixed grid needs even bins at these parameters."""
+        return self.span
+
+    def _grid(self, levs: int) -> Grid:
+        if self.margin is None or self.walls:
+            return super()._grid(levs)
+        return graded_grid(self.span, max(np.ptp(self.span) / 2, self.margin), levs)
 
     def survey(self, fixed: Params) -> Survey:
         return Survey(self.kernel, {}) if self.on_nodes else super().survey(fixed)
