@@ -62,4 +62,5 @@ def truth_data(name, seed):
     for attempt in itertools.count():
         traits = jp.simulate(generating, params, seed=1000 * seed + attempt, root_state=0).traits
         if _FEWEST_IN_A_STATE <= traits["x"].sum() <= len(traits) - _FEWEST_IN_A_STATE:
-            return generating, traits
+            break
+    return generating, traits

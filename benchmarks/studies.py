@@ -3,11 +3,11 @@
 import click
 import numpy as np
 import pandas as pd
+from jaxphylo.inference.correlation import chi_square_test, hidden_rates_suffice
 
 import jaxphylo as jp
 from benchmarks.experiments import OUT, QUADRATIC, SIGMOID, quadratic_data, sigmoid_data
 from jaxphylo.inference.batch import Runner
-from jaxphylo.inference.correlation import chi_square_test, hidden_rates_suffice
 from jaxphylo.inference.resampling import TEST_STARTS, likelihood_ratio, replicate_data
 from tests import cases
 

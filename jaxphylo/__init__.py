@@ -6,7 +6,7 @@ Names load on first use, so that importing the package, or asking for help, does
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULES = {
     "errors": ["InputError"],
@@ -17,17 +17,20 @@ _MODULES = {
     "models.discrete": ["Mk", "OrderedMk", "Pagel"],
     "models.continuous_mk": ["ContinuousMk"],
     "models.diffusions": ["BoundedBM", "FPK", "MultiBM", "MultiOU", "Threshold"],
-    "models.rates": ["Polynomial", "Spline", "rate_function"],
+    "models.priors": ["LogNormal", "Normal"],
+    "models.rates.custom": ["rate_function"],
+    "models.rates.polynomial": ["Polynomial"],
+    "models.rates.smooth": ["Spline"],
     "histories.trees": ["simulate_tree"],
     "histories.simulation": ["simulate"],
     "histories.ancestral": ["ancestral_states", "expected_changes"],
     "histories.maps": ["stochastic_maps"],
-    "inference.fitting": ["fit"],
-    "inference.result": ["Fit"],
-    "inference.storage": ["load_fit"],
+    "results.fits": ["Fit", "Posterior", "fit", "load_fit", "posterior"],
+    "inference.journal": ["read_journal"],
+    "inference.tree_samples": ["fit_trees"],
     "inference.comparison": ["compare"],
-    "inference.resampling": ["bootstrap", "bootstrap_test", "fit_trees"],
-    "inference.correlation": ["correlation_test", "pagel_test"],
+    "inference.resampling": ["bootstrap", "bootstrap_test"],
+    "results.correlation": ["correlation_test", "pagel_test"],
     "report.rate_plots": ["plot_rates", "plot_convergence"],
     "report.tree_plots": ["plot_ancestral", "plot_facing", "plot_history"],
     "report.export": ["to_ete3", "write_nexus", "write_tree"],

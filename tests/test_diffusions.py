@@ -174,7 +174,9 @@ def test_strong_pull_to_three_optima():
     table = dict(zip("abcdef", [[1, 0, 0], [0, 1, 0], [1, 0, 1], [1, 1, 1], [0, 0, 1], [0, 0, 1]], strict=True))
     model = jp.MultiOU(SMALL, x, SMALL_Y, rates="ER", root="flat")
     table = {tip: np.array(row) * model.discrete.table[SMALL.tips.index(tip)].max() for tip, row in table.items()}
-    expected = on_lattice(SMALL, table, SMALL_Y, (-1.5, 3.5), [1.5] * 3, lambda s, y: 12 * (optima[s] - y), 1 - np.eye(3))
+    expected = on_lattice(
+        SMALL, table, SMALL_Y, (-1.5, 3.5), [1.5] * 3, lambda s, y: 12 * (optima[s] - y), 1 - np.eye(3)
+    )
     assert loglik(model, 1.5, 12, *optima, 1.0) == pytest.approx(expected, abs=0.02)
 
 
@@ -200,7 +202,9 @@ def test_threshold_limits_its_parameters():
         jp.Threshold(SMALL, states=range(600))
 
 
-@pytest.mark.parametrize("root", ["flat", "fitzjohn", *(pytest.param(r, marks=slow) for r in ("stationary", {0: 0, 1: 1}))])
+@pytest.mark.parametrize(
+    "root", ["flat", "fitzjohn", *(pytest.param(r, marks=slow) for r in ("stationary", {0: 0, 1: 1}))]
+)
 def test_root_rules_agree_with_an_exact_model(root):
     exact = awkward(rate="constant", root=root, error=None).loglik({"sig2": 1.3, "q_f": 0.4, "q_b": 0.7})
     assert loglik(awkward(jp.MultiBM, root=root), 1.3, 1.3, 0.4, 0.7) == pytest.approx(float(exact), abs=5e-3)

@@ -2,25 +2,16 @@
 
 import csv
 import inspect
+import re
 import runpy
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jaxphylo as jp
 from jaxphylo.data.cells import as_number
 from jaxphylo.data.tree import Tree
 from jaxphylo.errors import InputError, listing
-
-_CLASSES = {
-    "mk": "Mk",
-    "pagel": "Pagel",
-    "threshold": "Threshold",
-    "multi-bm": "MultiBM",
-    "multi-ou": "MultiOU",
-    "bounded-bm": "BoundedBM",
-    "fpk": "FPK",
-}
+from jaxphylo.models.catalogue import BY_COMMAND
 
 
 def number(text: str) -> float:
@@ -37,18 +28,18 @@ def assignments(texts: Iterable[str], convert: Callable[[str], Any] = number) ->
 
 
 def rate(text: str) -> Any:
-    """A rate function's name, or the function that FILE.py:FUNCTION names."""
+    """A rate function's name, or the function or `Rate` subclass that FILE.py:FUNCTION names."""
     path, _, name = text.rpartition(":")
     if not path:
         return text
     if not callable(function := runpy.run_path(path).get(name)):
         raise InputError(f"{path} defines no function {name}.")
-    return function
+    return function() if isinstance(function, type) else function
 
 
 def settings(given: Any) -> dict[str, Any]:
     """The model's keywords that were given."""
-    names = "root levs scheme device states unmatched degree rates classes dependent limits"
+    names = "root levs scheme device states unmatched degree rates classes motion dependent limits"
     chosen = {name: value for name in names.split() if (value := getattr(given, name, None)) is not None}
     if "states" in chosen:
         chosen["states"] = next(csv.reader([chosen["states"]], skipinitialspace=True))
@@ -71,20 +62,24 @@ def model(given: Any, tree: Tree, data: dict[str, Any], continuous: bool) -> Any
         "pagel" if "second" in data else "sigmoid" if continuous else "polynomial" if given.degree else "mk"
     )
     keywords = data | settings(given)
-    if name not in _CLASSES:
+    if name not in BY_COMMAND:
         shapes = [rate(part) for part in name.split(",")]
         keywords["rate"] = shapes if len(shapes) > 1 else shapes[0]
-    kind = getattr(jp, _CLASSES.get(name, "ContinuousMk" if continuous else "OrderedMk"))
+    kind = BY_COMMAND.get(name, jp.ContinuousMk if continuous else jp.OrderedMk)
     require_applicable(kind, keywords)
     return kind(tree, **keywords)
 
 
-def check_outputs(inputs: Iterable[str | None], outputs: Iterable[str | Path | None]) -> None:
-    """Before any work: each output has a folder, and is neither an input nor another output."""
-    taken = [Path(path).expanduser().resolve() for path in inputs if path]
-    for path in (Path(path).expanduser().resolve() for path in outputs if path):
-        if any(path == other or (path.exists() and other.exists() and path.samefile(other)) for other in taken):
-            raise InputError(f"{path} is already an input or another output. Choose another name.")
-        if not path.parent.is_dir():
-            raise InputError(f"The folder {path.parent} does not exist.")
-        taken.append(path)
+def prior(texts: Sequence[str]) -> Any:
+    """From none, auto, or any number of NAME=normal:MEAN,SD, NAME=lognormal:MEDIAN,SD and NAME=none."""
+    words = {"auto": "auto", "none": None}
+    if len(texts) == 1 and texts[0].lower() in words:
+        return words[texts[0].lower()]
+
+    def read(text: str) -> Any:
+        kind, *numbers = re.findall(r"[^\s:,()]+", text.lower()) or [""]
+        if (kind, len(numbers)) not in (("none", 0), ("normal", 2), ("lognormal", 2)):
+            raise InputError(f"A prior is normal:MEAN,SD, lognormal:MEDIAN,SD or none, not {text!r}.")
+        return None if kind == "none" else {"normal": jp.Normal, "lognormal": jp.LogNormal}[kind](*map(number, numbers))
+
+    return assignments(texts, read) or "auto"

@@ -1,60 +1,28 @@
 """What each command does."""
 
-import json
-import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
-import jax
-import numpy as np
-import pandas as pd
-import platformdirs
 
 import jaxphylo as jp
-from jaxphylo.cli import arguments, inputs
-from jaxphylo.data.files import replacing
+from jaxphylo.cli import arguments, inputs, outputs
+from jaxphylo.cli.cache import keep_compiled_programs
+from jaxphylo.cli.outputs import Printout, printing
+from jaxphylo.data.files import JOURNAL, own_format
 from jaxphylo.errors import InputError, listing
-from jaxphylo.report.summary import as_data
-
-_PICTURES, _NEXUS = (
-    (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".tif", ".tiff", ".eps"),
-    (".nex", ".nexus", ".tre"),
-)
+from jaxphylo.report.summary import as_data, census, comparison_text
+from jaxphylo.text import table_text
 
 
 def run(command: str, given: Any) -> None:
     # Output redirected on Windows cannot hold every character, which must not cost a finished fit.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    _keep_compiled_programs()
+    keep_compiled_programs()
     {"fit": fit, "test": test, "simulate": simulate, "show": show}[command](given)
-
-
-def _keep_compiled_programs() -> None:
-    """The cache holds executable code, so only its owner may write to it. Without one, runs just compile."""
-    folder = Path(os.environ.get("JAXPHYLO_CACHE") or platformdirs.user_cache_dir("jaxphylo")) / "compiled"
-    with suppress(OSError):
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        folder.chmod(0o700)
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-        jax.config.update("jax_compilation_cache_max_size", 2**30)
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no infinity or NaN; both become null."""
-    if isinstance(value, pd.DataFrame):
-        value = value.to_dict("index")
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    return None if isinstance(value, float) and not np.isfinite(value) else value
-
-
-def _print(given: Any, data: dict[str, Any], text: object) -> None:
-    click.echo(json.dumps(_plain(data), allow_nan=False) if given.as_json else str(text))
 
 
 @contextmanager
@@ -74,49 +42,35 @@ def _many_options(given: Any) -> Iterator[dict[str, Any]]:
         yield {"checkpoint": given.checkpoint, "executor": client}
 
 
-def _check_report_formats(given: Any) -> None:
-    for path, suffixes in ((given.plot, _PICTURES), (given.ancestral, (".csv", *_NEXUS, *_PICTURES))):
-        if path and Path(path).suffix.lower() not in suffixes:
-            raise InputError(f"{path} must end in one of {listing(suffixes, 20)}.")
-
-
-def _save_picture(draw: Any, path: str) -> None:
-    import matplotlib  # slow to import, and needed only here
-
-    matplotlib.use("agg")
-    with replacing(path) as scratch:
-        draw().figure.savefig(scratch, dpi=200)
-
-
-def _report(given: Any, result: Any) -> tuple[dict[str, Any], str]:
-    data, text = as_data(result), str(result)
+def _report(given: Any, result: Any, out: Printout) -> None:
+    out.data, out.texts = as_data(result), [result]
+    if getattr(given, "save", None):
+        result.save(given.save)
+    draws = None
+    if given.posterior or given.draws or (given.plot and result.penalised):
+        draws = jp.posterior(result, seed=given.seed)
+        out.data, out.texts = as_data(result, draws), [draws]
+        if given.draws:
+            jp.write_table(draws.draws, given.draws)
     if given.intervals:
-        data["intervals"] = table = result.intervals().join(result.standard_errors())
-        text += f"\n\n95% profile-likelihood intervals:\n{table.to_string(float_format='{:.5g}'.format, na_rep='-')}"
+        out.data["intervals"] = table = result.intervals().join(result.standard_errors())
+        out.texts.append(
+            f"95% profile intervals of the {'penalised ' * result.penalised}likelihood:\n{table_text(table)}"
+        )
     if given.plot:
-        _save_picture(lambda: result.plot(band=given.intervals), given.plot)
+        outputs.save_picture(lambda: result.plot(band=draws or given.intervals), given.plot)
     if given.ancestral:
-        suffix = Path(given.ancestral).suffix.lower()
-        if suffix in _PICTURES:
-            _save_picture(lambda: jp.plot_ancestral(result), given.ancestral)
-        elif suffix in _NEXUS:
-            jp.write_nexus(result.model.tree, jp.ancestral_states(result), given.ancestral)
-        else:
-            jp.write_table(jp.ancestral_states(result), given.ancestral)
-    return data, text
+        outputs.save_ancestral(result, given.ancestral)
 
 
-def _many_data(given: Any, many: Any) -> dict[str, Any]:
-    if given.table:
-        jp.write_table(many.table, given.table)
+def _many_data(many: Any) -> dict[str, Any]:
     return {"fits": many.table, "failed": len(many.failures), "intervals": many.intervals()}
 
 
 def fit(given: Any) -> None:
-    single = [given.save, given.plot, given.ancestral]
+    single = [given.save, given.plot, given.ancestral, given.posterior, given.draws]
     scripts = [part.rpartition(":")[0] for part in (given.model or "").split(",")]
-    arguments.check_outputs([given.tree, *given.traits, *scripts], [*single, given.table, given.checkpoint])
-    _check_report_formats(given)
+    outputs.check(given, [given.tree, *given.traits, *scripts])
     if given.all_trees and any([*single, given.intervals, given.bootstrap]):
         raise InputError("--all-trees gives a table of fits. Use --tree-index to save, plot or bootstrap one.")
     if not (given.all_trees or given.bootstrap) and any([given.table, given.checkpoint, given.scheduler]):
@@ -124,6 +78,7 @@ def fit(given: Any) -> None:
     trees = inputs.trees(given)
     model = arguments.model(given, trees[0], inputs.columns(given, trees[0]), bool(given.continuous))
     options = {
+        "prior": arguments.prior(given.prior),
         "seed": given.seed,
         "starts": given.starts,
         "start": arguments.assignments(given.start) or None,
@@ -134,25 +89,30 @@ def fit(given: Any) -> None:
         ),
         "optimizer": given.optimizer,
     }
-    with _many_options(given) as running:
+    with _many_options(given) as running, printing(given) as out:
         if given.all_trees:
-            many = jp.fit_trees(model, trees, **running, **options)
+            many: Any = jp.fit_trees(model, trees, **running, **options)
             medians = {"loglik": many.table["loglik"].median(), "params": many.params.median().to_dict()}
-            converged = bool(many.table["converged"].eq(True).all())
-            _print(given, medians | {"converged": converged} | _many_data(given, many), many)
-            return
-        result = jp.fit(model, **options)
-        if given.save:
-            result.save(given.save)
-        data, text = _report(given, result)
-        if given.bootstrap:
-            many = jp.bootstrap(result, given.bootstrap, seed=given.seed, **running)
-            data["bootstrap"], text = _many_data(given, many), f"{text}\n\nBootstrap: {many}"
-    _print(given, data, text)
+            about = {
+                "converged": bool(many.table["converged"].eq(True).all()),
+                "notes": many.notes,
+                "data": census(model),
+            }
+            out.data = medians | about | _many_data(many) | {"spread": many.spread()}
+            out.texts = ["\n".join(census(model)), many]
+        else:
+            result = jp.fit(model, **options)
+            _report(given, result, out)
+            if given.bootstrap:
+                many = jp.bootstrap(result, given.bootstrap, seed=given.seed, **running)
+                out.data["bootstrap"] = _many_data(many)
+                out.texts.append(f"Bootstrap: {many}")
+        if given.table:
+            jp.write_table(many.table, given.table)
 
 
 def test(given: Any) -> None:
-    arguments.check_outputs([given.tree, *given.traits], [given.checkpoint])
+    outputs.check(given, [given.tree, *given.traits])
     if not given.discrete or bool(given.continuous) == bool(given.second):
         raise InputError("Give --discrete, and either --continuous or --second.")
     (tree,) = inputs.trees(given)
@@ -179,11 +139,9 @@ def test(given: Any) -> None:
         }
         sigmoid["replicates"] = len(result.sigmoid.null_statistics)
         data = {"loglinear": result.loglinear._asdict(), "sigmoid": sigmoid, "conclusion": result.conclusion}
-    _print(
-        given,
-        data | {"models": result.table, "fits": {name: as_data(one) for name, one in result.fits.items()}},
-        result,
-    )
+    with printing(given) as out:
+        out.data = data | {"models": result.table, "fits": {name: as_data(one) for name, one in result.fits.items()}}
+        out.texts = [result]
 
 
 def simulate(given: Any) -> None:
@@ -227,13 +185,20 @@ def simulate(given: Any) -> None:
 
 
 def show(given: Any) -> None:
-    arguments.check_outputs(given.saved, [given.plot, given.ancestral])
-    _check_report_formats(given)
-    fits = [jp.load_fit(path, functions=map(arguments.rate, given.function)) for path in given.saved]
-    if len(fits) == 1:
-        _print(given, *_report(given, fits[0]))
-    elif given.plot or given.ancestral or given.intervals:
-        raise InputError("--plot, --ancestral and --intervals take one fit.")
-    else:
-        table = jp.compare(**dict(zip(given.saved, fits, strict=False)))
-        _print(given, {"models": table}, table.to_string(float_format="{:.3f}".format, na_rep=""))
+    outputs.check(given, given.saved)
+    is_journal = own_format(given.saved[0]) == JOURNAL
+    if (is_journal or len(given.saved) > 1) and any(
+        [given.plot, given.ancestral, given.intervals, given.posterior, given.draws]
+    ):
+        raise InputError("Plots, ancestral states, intervals and draws take one saved fit.")
+    with printing(given) as out:
+        if is_journal and len(given.saved) == 1:
+            table = jp.read_journal(given.saved[0])
+            out.data, out.texts = {"jobs": table}, [table_text(table)]
+            return
+        fits = [jp.load_fit(path, functions=map(arguments.rate, given.function)) for path in given.saved]
+        if len(fits) == 1:
+            _report(given, fits[0], out)
+        else:
+            table = jp.compare(**dict(zip(given.saved, fits, strict=False)))
+            out.data, out.texts = {"models": table}, [comparison_text(table)]

@@ -16,10 +16,9 @@ _ERROR_WORDS = {"auto": "auto", "estimate": "estimate", "none": None}
 
 
 def trees(given: Any) -> list[Tree]:
-    rooted = getattr(given, "rooted", False)
     if given.tree_index is None and getattr(given, "all_trees", False):
-        return jp.read_trees(given.tree, rooted=rooted)
-    return [jp.read_tree(given.tree, given.tree_index, rooted=rooted)]
+        return jp.read_trees(given.tree, rooted=given.rooted)
+    return [jp.read_tree(given.tree, given.tree_index, rooted=given.rooted)]
 
 
 def columns(given: Any, tree: Tree) -> dict[str, Any]:
@@ -50,7 +49,9 @@ def columns(given: Any, tree: Tree) -> dict[str, Any]:
     data = {role: column(name) for role in ("discrete", "continuous", "second") if (name := getattr(given, role))}
     if not data:
         raise InputError("Name a trait's column with --discrete or --continuous.")
-    if given.error in _ERROR_WORDS:
+    if given.error in ("auto", "none") and "continuous" not in data:
+        pass  # without a continuous trait, both mean what happens anyway
+    elif given.error in _ERROR_WORDS:
         data["error"] = _ERROR_WORDS[given.error]
     elif given.error:
         data["error"] = column(given.error) if (size := as_number(given.error)) is None else size

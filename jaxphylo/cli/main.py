@@ -37,6 +37,12 @@ def _run(command: str, given: dict[str, Any]) -> None:
 @input_options.data
 @options.model
 @options.settings
+@click.option(
+    "--prior",
+    multiple=True,
+    metavar="auto|none|NAME=PRIOR",
+    help="none is maximum likelihood. A PRIOR is normal:MEAN,SD, lognormal:MEDIAN,SD or none.  [default: auto]",
+)
 @click.option("--fix", multiple=True, metavar="NAME=VALUE", help="Hold a parameter fixed.")
 @click.option("--tie", multiple=True, metavar="NAME=OTHER", help="Give a parameter another's value.")
 @click.option("--bound", multiple=True, metavar="NAME=LOW,HIGH", help="Bound a parameter.")
@@ -73,9 +79,11 @@ def test(**given: Any) -> None:
 @click.option("--fit", "saved", type=options.INPUT, help="Simulate from this saved fit.")
 @click.option("--tree", type=options.INPUT, help="Simulate on this tree.")
 @options.tree_index
+@input_options.rooted
 @click.option("--tips", type=int, help="Simulate a pure-birth tree with this many tips.")
 @click.option("--height", type=float, help="Scale that tree to this height.")
 @options.model
+@options.motion
 @options.states
 @click.option("--param", "-p", multiple=True, metavar="NAME=VALUE", help="A parameter's value.")
 @click.option("--root-state", metavar="STATE")
@@ -90,9 +98,10 @@ def simulate(**given: Any) -> None:
 @main.command()
 @click.argument("saved", type=options.INPUT, nargs=-1, required=True)
 @click.option("--function", multiple=True, metavar="FILE.py:FUNCTION", help="A rate function that a fit uses.")
+@options.seed
 @options.reports
 def show(**given: Any) -> None:
-    """Print or plot a SAVED fit, or compare several."""
+    """Print or plot a SAVED fit, compare several, or list the results in a journal."""
     _run("show", given)
 
 

@@ -21,11 +21,13 @@ def group(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of text.")
 seed = click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 states = click.option("--states", metavar="A,B,...", help="The discrete states, in order.")
+motion = click.option("--motion", type=click.Choice(["bm", "ou"]), help="Of the continuous predictor.  [default: bm]")
 tree_index = click.option("--tree-index", type=click.IntRange(0), help="Which tree of a sample to use, from 0.")
 
 settings = group(
     click.option("--root", metavar="RULE", help="mle, flat, fitzjohn, stationary, or probabilities as A=0.3,B=0.7."),
-    click.option("--levs", type=int, help="Bins of the grid.  [default: chosen from the data]"),
+    click.option("--levs", type=int, help="Bins of a fixed grid.  [default: a grid that follows the trait]"),
+    motion,
     click.option("--scheme", type=click.Choice(["corrected", "binned"]), help="binned gives phytools' numbers."),
     click.option("--device", type=click.Choice(["cpu", "gpu", "cpu-as-gpu"]), help="[default: JAX's own]"),
 )
@@ -49,6 +51,10 @@ many = group(
 )
 reports = group(
     click.option("--intervals", is_flag=True, help="Add 95% profile intervals, standard errors and plot bands."),
+    click.option(
+        "--posterior", is_flag=True, help="Add intervals from posterior draws, as --plot does for a penalised fit."
+    ),
+    click.option("--draws", type=OUTPUT, help="Write those draws as CSV."),
     click.option("--plot", type=OUTPUT, help="Draw the fitted rates (.png, .pdf, .svg)."),
     click.option(
         "--ancestral",

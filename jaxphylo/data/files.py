@@ -2,10 +2,11 @@
 
 import gzip
 import os
+import re
 import uuid
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bs4.dammit import UnicodeDammit
@@ -13,6 +14,7 @@ from bs4.dammit import UnicodeDammit
 from jaxphylo.errors import InputError
 
 FilePath = str | os.PathLike[str]
+SAVED_FIT, JOURNAL = "jaxphylo fit", "jaxphylo journal"  # what our own files give as their format
 
 
 def read_bytes(path: FilePath) -> bytes:
@@ -41,12 +43,28 @@ def naming(source: object) -> Iterator[None]:
         raise InputError(f"{source}: {error}") from None
 
 
+def own_format(path: FilePath) -> str | None:
+    """Whether this is a saved fit or a journal."""
+    if not (target := Path(path).expanduser()).is_file():
+        return None
+    with target.open("rb") as file:
+        found = re.search(rf'"format":\s*"({SAVED_FIT}|{JOURNAL})"', file.read(4096).decode("latin-1"))
+    return found[1] if found else None
+
+
+def require_replaceable(path: FilePath, kind: str | None = None) -> None:
+    """Results that took time are never lost to a file of another `kind`."""
+    if (found := own_format(path)) not in (None, kind):
+        raise InputError(f"{path} is a {found}, which this would destroy. Choose another name.")
+
+
 @contextmanager
-def replacing(path: FilePath) -> Iterator[Path]:
+def replacing(path: FilePath, kind: str | None = None) -> Iterator[Path]:
     """A scratch path with the same suffix, which becomes `path` only if the block succeeds."""
     target = Path(path).expanduser()
     scratch = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
     try:
+        require_replaceable(path, kind)
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
@@ -54,9 +72,10 @@ def replacing(path: FilePath) -> Iterator[Path]:
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):
+            scratch.unlink()
 
 
-def write_text(path: FilePath, text: str) -> None:
-    with replacing(path) as scratch:
+def write_text(path: FilePath, text: str, kind: str | None = None) -> None:
+    with replacing(path, kind) as scratch:
         scratch.write_text(text, encoding="utf-8")

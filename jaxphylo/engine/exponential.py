@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxphylo.engine.series import sum_leading
@@ -41,7 +40,7 @@ def of_any_size(rates: Array, time: Array, tilt: Array | None = None) -> Array:
 
     `tilt` is a matrix of ones, by which the derivative counts the changes of each kind.
     """
-    identity = np.eye(len(rates)).reshape(rates.shape[:2] + (1,) * (rates.ndim - 2))
+    identity = jnp.eye(len(rates)).reshape(rates.shape[:2] + (1,) * (rates.ndim - 2))
     step = rates * (time * 2.0**-_SQUARINGS)
     step *= 0.25 / jnp.maximum(sum_leading(step.swapaxes(0, 1)).max(0), 0.25)
     leaving = identity * sum_leading(step.swapaxes(0, 1))[:, None]

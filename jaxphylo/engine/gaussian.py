@@ -77,7 +77,9 @@ def along(edge: Bridges, time: Any, xp: Any) -> tuple[Any, Any, Any]:
     clock = kept * edge.variance + time
     earlier, later = clock[:, 1:] * kept[:, :-1], clock[:, :-1] * kept[:, 1:]
     linked, varies = (earlier > 0) & (later > 0), variance > 0
-    lag = xp.where(linked, (xp.log(xp.where(linked, later, 1.0)) - xp.log(xp.where(linked, earlier, 1.0))) / 2, _UNLINKED)
+    lag = xp.where(
+        linked, (xp.log(xp.where(linked, later, 1.0)) - xp.log(xp.where(linked, earlier, 1.0))) / 2, _UNLINKED
+    )
     spread = xp.where(varies, xp.sqrt(xp.where(varies, variance, 1.0)), 0.0)
     return mean[:, :-1], spread[:, :-1], lag
 

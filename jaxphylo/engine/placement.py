@@ -20,7 +20,9 @@ class Move(NamedTuple):
     variance: Any
 
 
-def _smooth(order: NodeOrder, tips: Move, values: Array, seen: Array, inner: Move, limits: Array) -> tuple[Array, Array]:
+def _smooth(
+    order: NodeOrder, tips: Move, values: Array, seen: Array, inner: Move, limits: Array
+) -> tuple[Array, Array]:
     """Mean and variance at every place given the tips, with the root within `limits`.
 
     The moves' last axis holds separate processes, and so does the result's.
@@ -66,12 +68,14 @@ class Cover(NamedTuple):
         return centre + core * (growth - 1 / growth) / 2, step * core * (growth + 1 / growth) / 2
 
 
-def cover_nodes(order: NodeOrder, tips: Move, values: Array, seen: Array, inner: Move, limits: Array, reach: float) -> Cover:
+def cover_nodes(
+    order: NodeOrder, tips: Move, values: Array, seen: Array, inner: Move, limits: Array, reach: float
+) -> Cover:
     """Cover each node's value under any history, given the moves that an edge may make (last axis), likeliest first.
 
-    The centre follows the likeliest moves, and the spacing there lies between theirs and the narrowest moves'. The `reach` counts standard
-    deviations of the widest,
-    with more variance for the way that another move on an edge would displace the nodes around it.
+    The centre follows the likeliest moves, and the spacing there lies between theirs and the narrowest moves'.
+    The `reach` counts standard deviations of the widest, with more variance for the way that another move on an
+    edge would displace the nodes around it.
     """
 
     def bounding(move: Move, change: Array) -> Move:

@@ -151,6 +151,12 @@ def _weighted_root(weights: Array, roots: tuple[Root, ...]) -> Array:
     return jnp.log((weights * roots[0].vector).sum()) + roots[0].log_scale
 
 
+def root_vectors(plan: Plan, chains: tuple[Chain, ...]) -> tuple[Root, ...]:
+    """Each chain's root vector from the inside pass alone, so without the contour's check."""
+    pruner = _Pruner(plan, chains, jax.tree_util.Partial(_fixed_prior))
+    return pruner.inside(pruner.efforts)[2]
+
+
 class Posterior(NamedTuple):
     below: Array  # (rows, states) likelihood of the data below each row, up to a factor
     marginals: Array  # (rows, states)

@@ -55,7 +55,9 @@ class Recorder:
         replicate, node, time, phase, value = map(np.concatenate, zip(*self._pieces, strict=True))
         state = model.state_of(theta, phase, value) if model.discrete else np.full(len(node), -1)
         labels = pd.Categorical.from_codes(state, pd.Index(model.states, dtype=object))
-        table = pd.DataFrame({"node": node, "time": time, "state": labels, "value": value if model.value_name else np.nan})
+        table = pd.DataFrame(
+            {"node": node, "time": time, "state": labels, "value": value if model.value_name else np.nan}
+        )
         order = np.lexsort((node, replicate))
         return [
             History(

@@ -29,6 +29,7 @@ class Simulation:
     model: Model
     tips: dict[str, NDArray]  # (replicates, tips), by the model's name for the data: "discrete", ...
     histories: list[History]  # one per replicate, if asked for
+    states: NDArray | None  # (replicates, nodes) the discrete trait's states, by number
 
     def __len__(self) -> int:
         return len(next(iter(self.tips.values())))
@@ -38,6 +39,12 @@ class Simulation:
         names = self.model.trait_names
         columns = {names[role]: values[replicate].tolist() for role, values in self.tips.items()}
         return pd.DataFrame(columns, pd.Index(self.model.tree.tips, name="species"))
+
+    def values(self, replicate: int) -> pd.Series | None:
+        """The continuous trait at the tips, if it is observed."""
+        return (
+            pd.Series(self.tips["continuous"][replicate], self.model.tree.tips) if "continuous" in self.tips else None
+        )
 
     @property
     def traits(self) -> pd.DataFrame:
@@ -185,4 +192,5 @@ def simulate(
     recorder = Recorder() if history else None
     _Walker(dynamics, rng, recorder).walk(tree, phases, values)
     tips = model.observe(theta, phases[: tree.n_tips].T, values[: tree.n_tips].T, rng)
-    return Simulation(model, tips, recorder.histories(model, theta, replicates) if recorder else [])
+    states = model.state_of(theta, phases.T, values.T) if model.discrete else None
+    return Simulation(model, tips, recorder.histories(model, theta, replicates) if recorder else [], states)

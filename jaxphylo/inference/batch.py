@@ -1,23 +1,28 @@
-"""Run many independent jobs on any executor, and keep a journal from which they can resume."""
+"""Run many independent jobs on any executor."""
 
-import hashlib
-import json
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from functools import lru_cache, partial
 from typing import Any
 
-from filelock import FileLock, Timeout
+import cloudpickle
+import numpy as np
 from tqdm import tqdm
 
-from jaxphylo.data.files import FilePath, write_text
+from jaxphylo.data.files import FilePath
 from jaxphylo.engine.runtime import in_float64
-from jaxphylo.errors import InputError
+from jaxphylo.errors import InputError, require_count
+from jaxphylo.inference.journal import Key, Record, journal
+from jaxphylo.inference.threads import THREADS
 
-Record = dict[str, Any]
+Task = Callable[[Any], Record]
+Run = Callable[[Task, Mapping[Any, Any]], dict[Key, Record]]
+
+
+def job_seed(seed: int, job: int) -> int:
+    return int(np.random.SeedSequence([require_count("seed", seed, 0), job]).generate_state(1)[0])
 
 
 @dataclass(frozen=True)
@@ -26,38 +31,41 @@ class Runner:
     checkpoint: FilePath | None = None
     progress: bool = True
 
-    def run(self, task: Callable[[Any], Record], jobs: Sequence[Any], inputs: Any) -> list[Record]:
-        """One record per job, in order; a job that raised gives {"error": ...}. `inputs` identify the run."""
-        with ExitStack() as stack:
-            done, write = stack.enter_context(_journal(self.checkpoint, inputs))
-            executor = stack.enter_context(self._executor())
-            finished = sum(index < len(jobs) for index in done)
-            bar = stack.enter_context(
-                tqdm(
-                    total=len(jobs),
-                    initial=finished,
-                    unit=" fits",
-                    delay=2,
-                    disable=not self.progress,
-                    mininterval=1,
+    @contextmanager
+    def running(self, inputs: Callable[[], Any]) -> Iterator[Run]:
+        """A function from a task and its jobs, by key, to their records. A job that raised gives {"error": ...}."""
+        with journal(self.checkpoint, inputs) as (done, write), self._executor() as executor:
+
+            def run(task: Task, jobs: Mapping[Any, Any]) -> dict[Key, Record]:
+                waiting = [key for key in jobs if key not in done]
+                sent = (
+                    task if isinstance(executor, ThreadPoolExecutor) else partial(_unpacking, cloudpickle.dumps(task))
                 )
-            )
-            futures = {
-                executor.submit(_attempt, task, job): index for index, job in enumerate(jobs) if index not in done
-            }
-            stack.callback(lambda: [future.cancel() for future in futures])
-            for future in as_completed(futures):
-                # An error here is the executor's, not the job's: stop, so that a rerun takes the job up again.
-                index = futures[future]
-                done[index] = future.result()
-                write({"job": index, "result": done[index]})
-                bar.update()
-        return [done[index] for index in range(len(jobs))]
+                futures = {executor.submit(_attempt, sent, jobs[key]): key for key in waiting}
+                shown = {"total": len(jobs), "initial": len(jobs) - len(waiting), "disable": not self.progress}
+                try:
+                    for future in tqdm(
+                        as_completed(futures), unit=" jobs", delay=2, mininterval=1, leave=False, **shown
+                    ):
+                        # An error here is the executor's, not the job's: stop, so that a rerun takes the job up again.
+                        done[futures[future]] = record = future.result()
+                        write(futures[future], record)
+                finally:
+                    for future in futures:
+                        future.cancel()
+                return {key: done[key] for key in jobs}
+
+            yield run
+
+    def run(self, task: Task, jobs: Sequence[Any], inputs: Callable[[], Any]) -> list[Record]:
+        """One record per job, in order."""
+        with self.running(inputs) as run:
+            return list(run(task, dict(enumerate(jobs))).values())
 
     @contextmanager
     def _executor(self) -> Iterator[Executor]:
         if self.executor is None:
-            with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+            with ThreadPoolExecutor(THREADS) as pool:
                 yield pool
         elif hasattr(self.executor, "get_executor"):
             yield self.executor.get_executor(pure=False)
@@ -67,42 +75,16 @@ class Runner:
             yield self.executor
 
 
-def _attempt(task: Callable[[Any], Record], job: Any) -> Record:
+# Unlike pickle, cloudpickle can send optimisers and local functions. A worker unpacks, and so compiles, once.
+_unpacked = lru_cache(4)(cloudpickle.loads)
+
+
+def _unpacking(packed: bytes, job: Any) -> Record:
+    return _unpacked(packed)(job)
+
+
+def _attempt(task: Task, job: Any) -> Record:
     try:
         return in_float64(task)(job)
     except (ValueError, ArithmeticError) as error:  # a fault of this job's data; anything else stops the run
         return {"error": f"{type(error).__name__}: {error}"}
-
-
-@contextmanager
-def _journal(path: FilePath | None, inputs: Any) -> Iterator[tuple[dict[int, Record], Callable[[Record], None]]]:
-    """The finished jobs, and a function that appends one. The file is a header line, then a line per job."""
-    if path is None:
-        yield {}, lambda record: None
-        return
-    digest = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
-    header = json.dumps({"format": "jaxphylo journal", "version": 1, "inputs": digest}) + "\n"
-    target = Path(path).expanduser()
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(FileLock(f"{target}.lock", timeout=0))
-        except Timeout:
-            raise InputError(f"Another run is writing to {path}.") from None
-        if not target.exists() or not target.stat().st_size:
-            write_text(target, header)
-        journal = stack.enter_context(target.open("rb+"))
-        if journal.readline() != header.encode():
-            raise InputError(f"{path} was written for other inputs or settings. Choose another file to start afresh.")
-        lines = [line for line in journal if line.endswith(b"\n")]  # a kill can cut the last line short
-        try:
-            done = {entry["job"]: entry["result"] for entry in map(json.loads, lines)}
-        except (ValueError, KeyError):
-            raise InputError(f"{path} is damaged. Delete its unreadable line, and that job will run again.") from None
-        journal.truncate(journal.seek(len(header) + sum(map(len, lines))))
-
-        def write(record: Record) -> None:
-            journal.write(json.dumps(record).encode() + b"\n")
-            journal.flush()
-            os.fsync(journal.fileno())
-
-        yield done, write

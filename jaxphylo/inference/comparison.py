@@ -1,5 +1,6 @@
 """Rank fits of the same data by information criteria."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 
 from jaxphylo.data.tables import unique_names
 from jaxphylo.errors import InputError
-from jaxphylo.inference.result import Fit
+from jaxphylo.inference.estimate import Estimate
 from jaxphylo.models.base import Model
 
 
@@ -48,23 +49,22 @@ def _obstacle(one: Model, other: Model) -> str | None:
             )
     if one.rule.kind != other.rule.kind:
         return f"their root rules differ ({one.rule.kind} and {other.rule.kind}); give both the same root"
-    grids: list[Any] = [
-        model.grid.edges if model.grid and model.arguments.get("scheme") == "binned" else [] for model in (one, other)
-    ]
+    grids: list[Any] = [[] if model.binning is None else model.binning for model in (one, other)]
     return None if _same(*grids) else "a binned likelihood depends on its grid, and their schemes or grids differ"
 
 
-def require_comparable(fits: list[Fit]) -> None:
-    if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
+def require_comparable(fits: Sequence[Estimate]) -> None:
+    if len(fits) < 2 or not all(isinstance(fit, Estimate) for fit in fits):
         raise InputError("Give two or more fits.")
     for number, fit in enumerate(fits[1:], 2):
         if obstacle := _obstacle(fits[0].model, fit.model):
             raise InputError(f"The likelihoods of fits 1 and {number} are not comparable: {obstacle}.")
 
 
-def compare(*fits: Fit, **named: Fit) -> pd.DataFrame:
+def compare(*fits: Estimate, **named: Estimate) -> pd.DataFrame:
     """Log-likelihood, parameters, AIC, AICc and Akaike weights, best first. Keywords name the rows.
 
+    A `penalised` fit is scored by its plain log-likelihood and all its free parameters, so its AIC is on the high side.
     Where a grid was checked, `grid_error` says how far its log-likelihood may be off.
     """
     every = [*fits, *named.values()]
@@ -75,6 +75,8 @@ def compare(*fits: Fit, **named: Fit) -> pd.DataFrame:
     table["delta_aic"] = table["aic"] - table["aic"].min()
     support = np.exp(-table["delta_aic"] / 2)
     table = table.assign(weight=support / support.sum(), converged=[fit.converged for fit in every])
+    if any(fit.penalised for fit in every):
+        table["penalised"] = [fit.penalised for fit in every]
     if any(fit.grid_error is not None for fit in every):
         table["grid_error"] = np.array([fit.grid_error for fit in every], float)
     return table.sort_values("aic")

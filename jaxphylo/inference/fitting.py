@@ -1,6 +1,8 @@
-"""Maximum-likelihood fits of any model."""
+"""A fit of any model, from its problem to its estimate."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -10,102 +12,111 @@ from tqdm import tqdm
 from jaxphylo import __version__
 from jaxphylo.engine.runtime import in_float64
 from jaxphylo.errors import InputError, require_count
-from jaxphylo.inference.diagnostics import diagnose
-from jaxphylo.inference.optimizers import climber, in_threads
-from jaxphylo.inference.result import Fit
-from jaxphylo.inference.search import Search
+from jaxphylo.inference.diagnostics import diagnose, prior_shares
+from jaxphylo.inference.estimate import Estimate
+from jaxphylo.inference.penalty import chosen_priors
+from jaxphylo.inference.problem import Problem
+from jaxphylo.inference.search import Search, climber
 from jaxphylo.inference.space import Constraints
+from jaxphylo.inference.threads import in_threads
 from jaxphylo.models import kernels
 from jaxphylo.models.base import Model
 
-_MOST_REFINED_LEVS = 2048
+_ERROR_PER_CHANGE = 4 / 3  # refining cuts a grid's error about fourfold, so the change is three quarters of it
 
 
-@in_float64
-def fit(
-    model: Model,
-    *,
-    seed: int = 0,
-    starts: int | None = None,
-    start: Mapping[str, float] | Sequence[Mapping[str, float]] | None = None,
-    fixed: Mapping[str, float] | None = None,
-    tied: Mapping[str, str] | None = None,
-    bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
-    optimizer: Any = "lbfgsb",
-    check_grid: bool = True,
-    progress: bool = True,
-) -> Fit:
-    """Search for the highest peak of the likelihood.
-
-    `starts` counts the automatic starts, and `start` adds your own (whole or in part; with `starts=0`
-    they are the only ones). `tied` maps a parameter to the one whose value it takes. `optimizer` is
-    "lbfgsb", "lbfgs", "adam" or an optax optimiser. `check_grid` measures the grid's error at the peak
-    and, under `levs="auto"`, refines the grid until the error is small.
-    """
+def pose(model: Model, prior: Any = "auto", fixed: Any = None, tied: Any = None, bounds: Any = None) -> Problem:
     if not isinstance(model, Model):
         raise InputError(f"fit needs a model such as ContinuousMk(tree, ...), not {type(model).__name__}.")
     constraints = Constraints.checked(model, fixed, tied, bounds)
-    given = [] if start is None else [start] if isinstance(start, Mapping) else list(start)
-    for point in given:
-        model.check(point, complete=False)
-    seed = require_count("seed", seed, 0)
-    with tqdm(desc="Fitting", unit=" starts", delay=2, leave=False, disable=None if progress else True) as bar:
+    return Problem(model, constraints, chosen_priors(model, constraints, prior))
 
-        def report(done: int, wanted: int) -> None:
-            bar.total = wanted
-            bar.update(done - bar.n)
 
-        search = Search(model, constraints, climber(optimizer), report)
-        count = starts if starts is None else require_count("starts", starts, 0 if given else 1)
+@dataclass(frozen=True)
+class Options:
+    """How to search; see `fit`."""
 
-        def compile_ahead() -> None:
+    seed: int = 0
+    starts: int | None = None
+    start: Any = None
+    optimizer: Any = "lbfgsb"
+    check_grid: bool = True
+    progress: bool = False
+
+    def own_starts(self, model: Model) -> list[Mapping[str, float]]:
+        """The starts that the user gave, after a check of all the options."""
+        given = [] if self.start is None else [self.start] if isinstance(self.start, Mapping) else list(self.start)
+        for point in given:
+            model.check(point, complete=False)
+        require_count("seed", self.seed, 0)
+        if self.starts is not None:
+            require_count("starts", self.starts, 0 if given else 1)
+        return given
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"jaxphylo": __version__, **{name: version(name) for name in ("jax", "numpy", "scipy")}}
+
+
+@in_float64
+def solve(problem: Problem, options: Options) -> Estimate:
+    given = options.own_starts(problem.model)
+    with tqdm(desc="Fitting", unit=" starts", delay=2, leave=False, disable=None if options.progress else True) as bar:
+        search = Search(climber(options.optimizer), lambda done: bar.update(done - bar.n))
+
+        def compile_ahead() -> Model | None:
             """Compilation uses one core, so the last steps' programs compile while the survey's does."""
-            theta = search.space.theta(search.space.middle())
-            kernels.value_and_gradient.prepare(model.kernel, theta)
-            if check_grid and (finer := model.finer()):
+            theta = problem.space.theta(problem.space.middle())
+            if finer := problem.model.finer() if options.check_grid else None:
                 kernels.value.prepare(finer.kernel, theta)
+            if problem.survey is not problem:
+                kernels.value_and_gradient.prepare(problem.kernel, theta)
+            return finer
 
-        _, found = in_threads(lambda task: task(), [compile_ahead, lambda: search.run(count, given, seed)])
-        if not np.isfinite(found.best.loglik):
+        tasks = [compile_ahead, lambda: search.run(problem, options.starts, given, options.seed)]
+        finer, found = in_threads(lambda task: task(), tasks)
+        if not np.isfinite(found.best.height):
             raise InputError(
                 "The likelihood is 0 at every start. Check that the allowed changes, fixed values and root "
                 "can produce the observed states."
             )
         bar.set_description("Checking the peak")
-        best, converged = search.settle(model.kernel, found.best)
+        best, converged = search.settle(problem, found.best)
         grid_error = None
-        while check_grid and (finer := model.finer()):
-            # The error falls fourfold with each halving of the bins, so the change is three quarters of it.
-            grid_error = 4 / 3 * abs(float(kernels.value(finer.kernel, best.theta)) - best.loglik)
-            if grid_error <= model.tolerance or _levs_given(search.model) or (finer.levs or 0) > _MOST_REFINED_LEVS:
+        while finer:
+            change = float(kernels.value(finer.kernel, best.theta)) - problem.loglik(best.theta)
+            grid_error = _ERROR_PER_CHANGE * abs(change)
+            if grid_error <= finer.tolerance or not finer.refines or not (next_finer := finer.finer()):
                 break
-            bar.set_description(f"Refining the grid to {finer.levs} bins")
-            model = finer
-            best, converged = search.settle(model.kernel, search.polish(model.kernel, [best.theta], near=True)[0])
-    best, at_bounds, unidentified, notes = diagnose(model, search.space, search.survey[0], best, grid_error)
-    return Fit(
+            bar.set_description("Refining the grid")
+            problem, finer = problem.on(finer), next_finer
+            best, converged = search.settle(problem, search.polish(problem, [best.theta])[0])
+    model, (theta, at_bounds, unidentified, notes) = problem.model, diagnose(problem, best.theta)
+    if grid_error is not None and not grid_error <= model.tolerance:
+        advice = "" if model.refines else " Raise levs to reduce it."
+        notes.append(f"The grid leaves an error of about {grid_error:.2g} in the log-likelihood.{advice}")
+    return Estimate(
         model=model,
-        params=dict(zip(model.names, best.theta.tolist(), strict=True)),
-        loglik=float(best.loglik),
+        params=dict(zip(model.names, theta.tolist(), strict=True)),
+        loglik=problem.loglik(theta),
         converged=converged,
-        constraints=constraints,
+        constraints=problem.constraints,
+        priors=dict(problem.priors),
+        prior_share=prior_shares(problem, theta),
         starts=found.starts,
         starts_at_best=found.starts_at_best,
         evaluations=search.evaluations,
         at_bounds=at_bounds,
         unidentified=unidentified,
-        other_peaks=[(float(peak.loglik), peak.theta.tolist()) for peak in found.others],
+        other_peaks=[(float(peak.height), peak.theta.tolist()) for peak in found.others],
         grid_error=grid_error,
         notes=notes,
         settings={
-            "seed": seed,
-            "starts": starts,
-            "start": [{k: float(v) for k, v in point.items()} for point in given],
-            "optimizer": optimizer if isinstance(optimizer, str) else "optax",
+            "seed": int(options.seed),
+            "starts": options.starts and int(options.starts),
+            "start": [{name: float(value) for name, value in point.items()} for point in given],
+            "optimizer": options.optimizer if isinstance(options.optimizer, str) else "optax",
         },
-        versions={"jaxphylo": __version__, **{name: version(name) for name in ("jax", "numpy", "scipy")}},
+        versions=dict(_versions()),
     )
-
-
-def _levs_given(model: Model) -> bool:
-    return model.arguments.get("levs") != "auto"

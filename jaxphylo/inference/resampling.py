@@ -1,115 +1,51 @@
-"""Many fits: to simulated replicates, for intervals and tests, and to a sample of trees."""
+"""Fits to simulated replicates, for intervals and tests."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from jaxphylo.data.files import FilePath
-from jaxphylo.data.tree import Tree, as_tree
 from jaxphylo.engine.runtime import in_float64
-from jaxphylo.errors import InputError, require_count, require_level
+from jaxphylo.errors import InputError, require_count
 from jaxphylo.histories.simulation import simulate
-from jaxphylo.inference.batch import Record, Runner
+from jaxphylo.inference.batch import Runner, job_seed
 from jaxphylo.inference.comparison import require_comparable
-from jaxphylo.inference.fitting import fit as fit_model
-from jaxphylo.inference.optimizers import climb_with_scipy
-from jaxphylo.inference.result import Fit
+from jaxphylo.inference.encoding import encode
+from jaxphylo.inference.estimate import Estimate
+from jaxphylo.inference.fitting import Options, solve
+from jaxphylo.inference.journal import Record, identity
+from jaxphylo.inference.many import ManyFits, record
+from jaxphylo.inference.problem import Problem
 from jaxphylo.inference.search import Search
-from jaxphylo.inference.space import Constraints
-from jaxphylo.inference.starts import default_starts
-from jaxphylo.inference.storage import describe_model, encode
 from jaxphylo.models.base import Model
 
-TEST_STARTS = 16
+_TIE = 1e-6  # statistics closer than this are equal but for rounding
 
 
-@dataclass(frozen=True, repr=False)
-class ManyFits:
-    table: pd.DataFrame  # one row per job: loglik, converged, the parameters, and `failure`
-    names: tuple[str, ...]
-
-    @property
-    def failures(self) -> pd.Series:
-        return self.table["failure"].dropna()
-
-    @property
-    def params(self) -> pd.DataFrame:
-        return self.table.loc[self.table["failure"].isna(), list(self.names)]
-
-    def intervals(self, level: float = 0.95) -> pd.DataFrame:
-        """The median and the percentile interval of each parameter."""
-        tail = (1 - require_level(level)) / 2
-        return self.params.quantile([0.5, tail, 1 - tail]).set_axis(["median", "lower", "upper"]).T
-
-    def __repr__(self) -> str:
-        unconverged = (self.table["converged"] == False).sum()  # noqa: E712
-        first = f" First failure: {self.failures.iloc[0]}" if len(self.failures) else ""
-        counts = (
-            f"{len(self.table)} fits, of which {len(self.failures)} failed and {unconverged} did not converge.{first}"
-        )
-        return f"{counts}\nMedians and central 95%:\n{self.intervals().to_string(float_format='{:.5g}'.format)}"
-
-
-def _many(records: list[Record], model: Model, index: str) -> ManyFits:
-    rows = [{**record, **record.get("params", {}), "failure": record.get("error")} for record in records]
-    table = pd.DataFrame(rows, columns=["loglik", "converged", *model.names, "failure"])
-    return ManyFits(table.rename_axis(index), model.names)
-
-
-def _record(fit: Fit) -> Record:
-    return {"loglik": fit.loglik, "converged": fit.converged, "params": fit.params}
-
-
-def _identity(fit: Fit) -> list[Any]:
+def _identity(fit: Estimate) -> list[Any]:
     """Estimates are rounded, since a rerun on another machine reproduces only their leading digits."""
-    return [describe_model(fit.model), asdict(fit.constraints), f"{fit.loglik:.4f}"]
+    return [identity(fit.model), encode([vars(fit.constraints), fit.priors]), f"{fit.loglik:.4f}"]
 
 
-def job_seed(seed: int, job: int) -> int:
-    return int(np.random.SeedSequence([require_count("seed", seed, 0), job]).generate_state(1)[0])
+def _simulated(model: Model, params: dict[str, float], seed: int) -> tuple[pd.Series | None, Any]:
+    """The states' numbers and the continuous values of one replicate, by node name."""
+    found, tree = simulate(model, params, seed=seed), model.tree
+    states = None if found.states is None else pd.Series(found.states[0], tree.names)
+    return states, found.values(0)
 
 
-def replicate_data(model: Model, params: dict[str, float], seed: int, keep_continuous: bool = False) -> dict[str, Any]:
-    """Simulated data with the same gaps as the real ones, as a model's data arguments."""
-    data = model.inputs()
-    for role, (values,) in simulate(model, params, seed=seed).tips.items():
-        real = data[role]
-        if isinstance(real, pd.DataFrame):
-            simulated = pd.DataFrame(1.0 * (values[:, None] == real.columns.to_numpy()), real.index, real.columns)
-            data[role] = simulated.where(real.max(axis=1) > real.min(axis=1), real, axis=0)
-        elif not keep_continuous:
-            data[role] = real.where(real.isna(), values)
-    return data
-
-
-def with_data(model: Model, data: dict[str, Any]) -> Model:
-    """Keeping the grid's size reuses the compiled programs; walls belong to the model, so they stay too."""
-    kept = {"levs": model.levs, "limits": getattr(model, "walls", None), "states": model.states}
-    changes = {name: value for name, value in (data | kept).items() if name in model.arguments}
-    return model.replace(**changes)
-
-
-def _refit(model: Model, params: dict[str, float], constraints: Constraints, starts: int, seed: int) -> Record:
-    replicate = with_data(model, replicate_data(model, params, seed))
-    return _record(
-        fit_model(
-            replicate,
-            seed=seed,
-            starts=starts,
-            start=params,
-            check_grid=False,
-            progress=False,
-            **asdict(constraints),
-        )
-    )
+def _refit(problem: Problem, params: dict[str, float], starts: int, seed: int) -> Record:
+    model = problem.model
+    replicate = model.with_data(model.data_like(*_simulated(model, params, seed)))
+    return record(solve(problem.on(replicate), Options(seed, starts, params, check_grid=False)))
 
 
 def bootstrap(
-    fit: Fit,
+    fit: Estimate,
     replicates: int = 199,
     *,
     seed: int = 0,
@@ -118,46 +54,35 @@ def bootstrap(
     checkpoint: FilePath | None = None,
     progress: bool = True,
 ) -> ManyFits:
-    """The parametric bootstrap: simulate from the fit, and refit from its estimates and `starts` other points."""
+    """The parametric bootstrap: simulate from the fit, and refit under the same constraints and priors.
+
+    Args:
+        fit: the result of `fit`.
+        replicates: simulated datasets.
+        seed: the same seed gives the same replicates.
+        starts: of each refit, beside the fit's own estimates.
+        executor: a `concurrent.futures.Executor` or a Dask client; threads by default.
+        checkpoint: a journal to record each result in, and to resume from.
+        progress: whether to show a progress bar.
+    """
     seeds = [job_seed(seed, job) for job in range(require_count("replicates", replicates))]
-    task = partial(_refit, fit.model, fit.params, fit.constraints, require_count("starts", starts, 0))
-    records = Runner(executor, checkpoint, progress).run(task, seeds, ["bootstrap", _identity(fit), seed, starts])
-    return _many(records, fit.model, "replicate")
-
-
-def _fit_tree(model: Model, options: dict[str, Any], tree: Tree) -> Record:
-    return _record(fit_model(model.replace(tree=tree), progress=False, **options))
-
-
-def fit_trees(
-    model: Model,
-    trees: Sequence[Any],
-    *,
-    executor: Any = None,
-    checkpoint: FilePath | None = None,
-    progress: bool = True,
-    **options: Any,
-) -> ManyFits:
-    """Fit the model's data on each tree of a sample. `options` are those of `fit`."""
-    sample = [as_tree(tree) for tree in trees]
-    Constraints.checked(model, options.get("fixed"), options.get("tied"), options.get("bounds"))
-    inputs = ["trees", describe_model(model), encode(sample), encode(sorted(options.items()))]
-    return _many(
-        Runner(executor, checkpoint, progress).run(partial(_fit_tree, model, options), sample, inputs),
-        model,
-        "tree",
+    task = partial(_refit, fit.problem, fit.params, require_count("starts", starts, 0))
+    records = Runner(executor, checkpoint, progress).run(
+        task, seeds, lambda: ["bootstrap", _identity(fit), seed, starts]
     )
+    return ManyFits(records, fit.model.names, "replicate")
 
 
 @dataclass(frozen=True, repr=False)
-class BootstrapTest:
-    statistic: float  # twice the gain in log-likelihood, by the procedure that the replicates go through
-    null_statistics: np.ndarray
+class MonteCarloTest:
+    statistic: float  # by the procedure that the replicates go through
+    null_statistics: NDArray
     failures: list[str]
+    method: str = "bootstrap"
 
     @property
     def p_value(self) -> float:
-        return float((1 + (self.null_statistics >= self.statistic - 1e-6).sum()) / (1 + len(self.null_statistics)))
+        return float((1 + (self.null_statistics >= self.statistic - _TIE).sum()) / (1 + len(self.null_statistics)))
 
     @property
     def monte_carlo_error(self) -> float:
@@ -166,56 +91,85 @@ class BootstrapTest:
     def __repr__(self) -> str:
         failed = f"; {len(self.failures)} more failed, first with {self.failures[0]}" if self.failures else ""
         return (
-            f"statistic {self.statistic:.2f}, bootstrap p = {self.p_value:.3g} "
+            f"statistic {self.statistic:.2f}, {self.method} p = {self.p_value:.3g} "
             f"(Monte Carlo error {self.monte_carlo_error:.2g}; {len(self.null_statistics)} replicates{failed})"
         )
 
 
-Pair = list[tuple[Model, Constraints]]
-
-
 @in_float64
-def likelihood_ratio(pair: Pair, data: dict[str, Any], starts: int, seed: int) -> float:
-    """The test's one procedure: the same short search of each model's survey likelihood, whatever the data."""
-    heights = []
-    for model, constraints in pair:
-        search = Search(with_data(model, data), constraints, climb_with_scipy)
-        heights.append(search.survey_height(min(starts, default_starts(model, search.space)), seed))
-    if not np.isfinite(heights).all():
+def _likelihood_ratio(pair: list[Problem], starts: int, seed: int) -> float:
+    """The test's one procedure: the same short search of each model's survey, whatever the data."""
+    logliks = []
+    for problem in pair:
+        best = Search().run(problem.survey, min(starts, problem.most_starts), [], seed).best
+        logliks.append(problem.survey.loglik(best.theta))
+    if not np.isfinite(logliks).all():
         raise ArithmeticError("no start had a likelihood above 0")
-    return max(0.0, 2 * (heights[1] - heights[0]))
+    return max(0.0, 2 * (logliks[1] - logliks[0]))
 
 
-def _null_ratio(pair: Pair, params: dict[str, float], starts: int, seed: int) -> Record:
-    null = pair[0][0]
-    data = replicate_data(
-        null,
-        params,
-        seed,
-        keep_continuous=all(model.continuous_ignores_discrete for model, _ in pair) and null.switching.constant,
-    )
-    return {"statistic": likelihood_ratio(pair, data, starts, seed)}
+def _matching_states(one: Model, other: Model) -> NDArray:
+    """For each state of one model, the other's that the same tips are in. Unseen states go by label, or in order."""
+    if not (one.discrete and other.discrete):
+        return np.zeros(0, int)
+    mine, theirs = (model.discrete.frame(model.tree.tips).sort_index().to_numpy().T for model in (one, other))  # type: ignore[union-attr]
+    matches: list[int] = []
+    for label, column in zip(one.states, mine, strict=True):
+        alike = [state for state, found in enumerate(theirs) if np.allclose(found, column) and state not in matches]
+        if not alike:
+            raise InputError(
+                f"The null model can reach the state {label}, which the alternative lacks. Give both the same states."
+            )
+        matches.append(next((state for state in alike if other.states[state] == label), alike[0]))
+    return np.array(matches)
+
+
+def _null_ratio(pair: list[Problem], params: dict[str, float], matches: NDArray, starts: int, seed: int) -> Record:
+    null, alternative = (problem.model for problem in pair)
+    states, values = _simulated(null, params, seed)
+    if null.continuous_ignores_discrete and alternative.continuous_ignores_discrete and null.switching.constant:
+        values = None  # the traits are independent, so the test can be conditional on the observed values
+    renamed = None if states is None else pd.Series(matches[states], states.index)
+    replicates = [
+        problem.on(problem.model.with_data(problem.model.data_like(own, values)))
+        for problem, own in zip(pair, (states, renamed), strict=True)
+    ]
+    return {"statistic": _likelihood_ratio(replicates, starts, seed)}
 
 
 def bootstrap_test(
-    null: Fit,
-    alternative: Fit,
+    null: Estimate,
+    alternative: Estimate,
     replicates: int = 99,
     *,
     seed: int = 0,
-    starts: int = TEST_STARTS,
+    starts: int = 16,
     executor: Any = None,
     checkpoint: FilePath | None = None,
     progress: bool = True,
-) -> BootstrapTest:
-    """A likelihood-ratio test of nested models, with the null distribution simulated from the null's fit."""
+) -> MonteCarloTest:
+    """A likelihood-ratio test of nested models, with the null distribution simulated from the null's fit.
+
+    Args:
+        null: the fit of the simpler model.
+        alternative: the fit of the other, to the same data.
+        replicates: simulated datasets.
+        seed: the same seed gives the same replicates.
+        starts: of each search, at most.
+        executor: a `concurrent.futures.Executor` or a Dask client; threads by default.
+        checkpoint: a journal to record each result in, and to resume from.
+        progress: whether to show a progress bar.
+    """
     require_comparable([null, alternative])
     if null.n_params >= alternative.n_params:
         raise InputError("The null model comes first, and must have fewer parameters than the alternative.")
     seeds = [job_seed(seed, job) for job in range(require_count("replicates", replicates))]
-    pair = [(fit.model, fit.constraints) for fit in (null, alternative)]
-    statistic = likelihood_ratio(pair, null.model.inputs(), require_count("starts", starts), seed)
-    inputs = ["test", _identity(null), _identity(alternative), seed, starts]
-    records = Runner(executor, checkpoint, progress).run(partial(_null_ratio, pair, null.params, starts), seeds, inputs)
-    statistics = np.array([record["statistic"] for record in records if "error" not in record])
-    return BootstrapTest(statistic, statistics, [record["error"] for record in records if "error" in record])
+    pair, matches = [null.problem, alternative.problem], _matching_states(null.model, alternative.model)
+    statistic = _likelihood_ratio(pair, require_count("starts", starts), seed)
+    records = Runner(executor, checkpoint, progress).run(
+        partial(_null_ratio, pair, null.params, matches, starts),
+        seeds,
+        lambda: ["test", _identity(null), _identity(alternative), seed, starts],
+    )
+    statistics = np.array([one["statistic"] for one in records if "error" not in one])
+    return MonteCarloTest(statistic, statistics, [one["error"] for one in records if "error" in one])

@@ -9,15 +9,19 @@ import scipy.linalg
 from numpy.typing import NDArray
 
 from jaxphylo.errors import InputError
+from jaxphylo.inference.transforms import Transforms
 from jaxphylo.models.base import Model
 from jaxphylo.models.parameters import Parameter, Restriction
+from jaxphylo.models.priors import Prior
+
+_NEARLY_ZERO = 1e-9  # as a share of a prior's median, or of an upper bound
 
 
 @dataclass(frozen=True)
 class Constraints:
     fixed: dict[str, float] = field(default_factory=dict)
     tied: dict[str, str] = field(default_factory=dict)  # follower: leader
-    bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
+    bounds: dict[str, tuple[float, float]] = field(default_factory=dict)  # infinite where the user set none
 
     @classmethod
     def checked(cls, model: Model, fixed: Any, tied: Any, bounds: Any) -> "Constraints":
@@ -56,46 +60,55 @@ class Constraints:
 
 
 def _checked_bounds(parameter: Parameter, given: Any) -> tuple[float, float]:
-    """None or infinity leaves that side at its default."""
     fault = InputError(f"The bounds of {parameter.name} must be a rising pair, {parameter.domain}, not {given!r}.")
     try:
         low, high = (
-            default if bound is None or np.isinf(bound) else float(bound)
-            for bound, default in zip(given, parameter.bounds, strict=True)
+            end if bound is None else float(bound) for bound, end in zip(given, (-np.inf, np.inf), strict=True)
         )
     except (TypeError, ValueError):
         raise fault from None
-    if low == 0 and parameter.domain != "finite":
-        low = min(parameter.bounds[0], high * 1e-6)
-    if not (low < high and parameter.allows(low)):
+    least, most = _search_bounds(parameter, (low, high))
+    if not (least < most and parameter.allows(least)):
         raise fault
     return low, high
 
 
+def _search_bounds(parameter: Parameter, given: tuple[float, float]) -> tuple[float, float]:
+    low, high = np.where(np.isinf(given), parameter.bounds, given).tolist()
+    if low == 0 and parameter.domain != "finite":  # where the likelihood may vanish
+        low = min(parameter.bounds[0], high * _NEARLY_ZERO)
+    return low, high
+
+
+def coordinate(parameter: Parameter, constraints: Constraints, prior: Prior | None) -> Parameter:
+    """Within the user's bounds, and on the scale of a prior that is logarithmic."""
+    low, high = _search_bounds(parameter, constraints.bounds.get(parameter.name, (-np.inf, np.inf)))
+    if prior is None or prior.transform != "log":
+        return replace(parameter, bounds=(low, high))
+    bounds = max(low, min(prior.scale, high) * _NEARLY_ZERO), high
+    plausible = prior.scale * np.exp(-prior.sd), prior.scale * np.exp(prior.sd)
+    return replace(parameter, bounds=bounds, plausible=plausible, transform="log", centre=0.0, scale=prior.scale)
+
+
 class Chart(NamedTuple):
-    """theta = `matrix` @ values(z) + `offset`, where each value is a `Parameter`'s own transform of z."""
+    """theta = `matrix` @ values(z) + `offset`"""
 
     matrix: NDArray
     offset: NDArray
-    centre: NDArray
-    scale: NDArray
-    log: NDArray
-    sinh: NDArray
+    transforms: Transforms
 
     def theta(self, z: Any, xp: Any = np) -> Any:
-        curved = xp.where(self.log | self.sinh, z, 0.0)
-        u = xp.where(self.log, xp.exp(curved), xp.where(self.sinh, xp.sinh(curved), z))
-        return self.matrix @ (self.centre + self.scale * u) + self.offset
+        return self.transforms.value(z, xp) @ self.matrix.T + self.offset
 
 
 class Space:
     """One coordinate per free parameter, with bounds and a distribution of starts."""
 
-    def __init__(self, model: Model, constraints: Constraints) -> None:
+    def __init__(self, model: Model, constraints: Constraints, priors: Mapping[str, Prior]) -> None:
         self.names, self.constraints = model.names, constraints
         leaders = [constraints.leader(name) for name in model.names]
         free = {
-            item.name: replace(item, bounds=constraints.bounds.get(item.name, item.bounds))
+            item.name: coordinate(item, constraints, priors.get(item.name))
             for item, leader in zip(model.parameters, leaders, strict=True)
             if leader == item.name and leader not in constraints.fixed
         }
@@ -119,35 +132,25 @@ class Space:
                 self._readout[self.free.index(name), [self.names.index(member) for member in block]] = rows[row]
         self.coordinates = list(free.values())
         matrix = copies @ np.linalg.inv(self._readout @ copies)
-        self.chart = Chart(
-            matrix,
-            offset - matrix @ (self._readout @ offset),
-            np.array([item.centre for item in self.coordinates], float),
-            np.array([item.scale for item in self.coordinates], float),
-            np.array([item.transform == "log" for item in self.coordinates], bool),
-            np.array([item.transform == "sinh" for item in self.coordinates], bool),
-        )
+        self.transforms = Transforms.of(self.coordinates)
+        self.chart = Chart(matrix, offset - matrix @ (self._readout @ offset), self.transforms)
         self.theta = self.chart.theta
-        self.lower, self.upper = (self._to_z([item.bounds[side] for item in free.values()]) for side in (0, 1))
-        self._plausible = [self.clip(self._to_z([item.plausible[side] for item in free.values()])) for side in (0, 1)]
+        ends = np.array([(*item.bounds, *item.plausible) for item in self.coordinates], float).reshape(-1, 4)
+        self.lower, self.upper, *plausible = self.transforms.z(ends.T)
+        self._plausible = [self.clip(end) for end in plausible]
 
     def __len__(self) -> int:
         return len(self.free)
-
-    def _to_z(self, values: Any) -> NDArray:
-        u = (np.asarray(values, dtype=float) - self.chart.centre) / self.chart.scale
-        return np.where(self.chart.log, np.log(np.maximum(u, 1e-300)), np.where(self.chart.sinh, np.arcsinh(u), u))
 
     def clip(self, z: NDArray) -> NDArray:
         return np.clip(z, self.lower, self.upper)
 
     def jacobian(self, z: NDArray) -> NDArray:
-        curved = np.where(self.chart.log | self.chart.sinh, z, 0.0)
-        return self.chart.matrix * (self.chart.scale * np.where(self.chart.log, np.exp(curved), np.cosh(curved)))
+        return self.chart.matrix * self.transforms.slope(z)
 
     def z(self, theta: NDArray) -> NDArray:
         """The nearest coordinates within the bounds."""
-        return self.clip(self._to_z(self._readout @ theta))
+        return self.clip(self.transforms.z(self._readout @ theta))
 
     def middle(self) -> NDArray:
         return (self._plausible[0] + self._plausible[1]) / 2

@@ -1,110 +1,116 @@
 """Fits as versioned JSON that holds the tree, the data, the settings and the result."""
 
+import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, fields
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from jaxphylo.data.files import FilePath, read_bytes, write_text
-from jaxphylo.data.tree import Tree
+from jaxphylo.data.files import SAVED_FIT, FilePath, read_bytes, write_text
 from jaxphylo.errors import InputError
-from jaxphylo.inference.result import Fit
+from jaxphylo.inference.encoding import decode, describe_model, encode, rebuild_model
+from jaxphylo.inference.estimate import Estimate
 from jaxphylo.inference.space import Constraints
 from jaxphylo.models.base import Model
-from jaxphylo.models.continuous_mk import ContinuousMk
-from jaxphylo.models.diffusions import FPK, BoundedBM, MultiBM, MultiOU, Threshold
-from jaxphylo.models.discrete import Mk, OrderedMk, Pagel
-from jaxphylo.models.rates import Polynomial, Spline
 
-FORMAT, VERSION = "jaxphylo fit", 1
-_MODELS = {
-    kind.__name__: kind for kind in (Mk, OrderedMk, Pagel, ContinuousMk, BoundedBM, FPK, MultiBM, MultiOU, Threshold)
-}
-_RESULTS = [item.name for item in fields(Fit) if item.init and item.name not in ("model", "constraints")]
+VERSION = 2
+_ENCODED = ("priors", "grid_error")  # they can hold what JSON lacks
+_PLAIN = [item.name for item in fields(Estimate) if item.init and item.name not in ("model", "constraints", *_ENCODED)]
+_SAME_LOGLIK = 1e-3  # another machine or release reproduces a saved value at least so well
 
 
-def encode(value: Any) -> Any:
-    """Plain JSON, with a one-key object naming each type that JSON lacks."""
-    if isinstance(value, Tree):
-        return {"tree": [value.parent.tolist(), value.length.tolist(), value.tips]}
-    if isinstance(value, pd.DataFrame):
-        return {"table": encode([value.to_numpy(), value.index, value.columns, value.columns.name])}
-    if isinstance(value, pd.Series):
-        return {"column": encode([value.to_numpy(), value.index, value.name])}
-    if isinstance(value, Polynomial | Spline):
-        return {type(value).__name__.lower(): asdict(value)}
-    if callable(value):
-        return {"function": getattr(value, "__name__", "custom")}
-    if isinstance(value, Mapping):
-        return {"pairs": encode(list(value.items()))}
-    if hasattr(value, "tolist"):
-        return encode(value.tolist())
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        return [encode(item) for item in value]
-    return {"number": str(value)} if isinstance(value, float) and not np.isfinite(value) else value
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def _decode(value: Any, functions: Mapping[str, Callable]) -> Any:
+def _checksum(document: Mapping[str, Any]) -> str:
+    return digest([document[name] for name in ("model", "params", "loglik")])
+
+
+def results(fit: Estimate) -> dict[str, Any]:
+    """All but the model."""
+    bounds = {name: encode(pair) for name, pair in fit.constraints.bounds.items()}
+    encoded = {name: encode(getattr(fit, name)) for name in _ENCODED}
+    return (
+        {name: getattr(fit, name) for name in _PLAIN}
+        | encoded
+        | {"constraints": vars(fit.constraints) | {"bounds": bounds}}
+    )
+
+
+def from_results(document: Mapping[str, Any], model: Model) -> Estimate:
+    saved = document["constraints"]
+    bounds = {name: tuple(decode(pair)) for name, pair in saved["bounds"].items()}
+    parts = {name: document[name] for name in _PLAIN} | {name: decode(document[name]) for name in _ENCODED}
+    return Estimate(model=model, constraints=Constraints(saved["fixed"], saved["tied"], bounds), **parts)
+
+
+def save_fit(fit: Estimate, path: FilePath) -> None:
+    document = {"format": SAVED_FIT, "version": VERSION, **results(fit), "model": describe_model(fit.model)}
+    write_text(path, json.dumps(document | {"checksum": _checksum(document)}, allow_nan=False) + "\n", SAVED_FIT)
+
+
+def _rates_from_version_1(value: Any) -> Any:
     if isinstance(value, list):
-        return [_decode(item, functions) for item in value]
+        return [_rates_from_version_1(item) for item in value]
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
-    if kind == "function" and content not in functions:
-        raise InputError(f"This fit uses your own rate function. Pass it: load_fit(path, functions=[{content}]).")
-    readers: dict[str, Callable] = {
-        "tree": lambda parts: Tree(np.array(parts[0]), np.array(parts[1], float), tuple(parts[2])),
-        "table": lambda parts: pd.DataFrame(parts[0], parts[1], pd.Index(parts[2], dtype=object, name=parts[3])),
-        "column": lambda parts: pd.Series(parts[0], parts[1], name=parts[2]),
-        "polynomial": lambda settings: Polynomial(**settings),
-        "spline": lambda settings: Spline(**settings),
-        "function": functions.__getitem__,
-        "pairs": lambda pairs: {tuple(key) if isinstance(key, list) else key: item for key, item in pairs},
-        "number": float,
+    if kind in ("polynomial", "spline"):
+        return {"rate": [kind.title(), encode(content)]}
+    return {kind: _rates_from_version_1(content)}
+
+
+def _from_version_1(document: dict[str, Any], functions: Iterable[Any], device: str | None) -> Model:
+    """Those fits are maximum likelihood on a fixed grid, and list the search's own limits as bounds."""
+    arguments = document["model"]["arguments"]
+    if "rate" in arguments:
+        arguments["rate"] = _rates_from_version_1(arguments["rate"])
+    model = rebuild_model(document["model"], functions, device)
+    bounds = document["constraints"]["bounds"]
+    for parameter in model.parameters:
+        if parameter.name in bounds:
+            unset = np.isclose(bounds[parameter.name], parameter.bounds, rtol=1e-9, atol=0)
+            bounds[parameter.name] = encode(np.where(unset, [-np.inf, np.inf], bounds[parameter.name]))
+    document.update(priors=encode({}), prior_share={})
+    return model
+
+
+def _checked(fit: Estimate) -> Estimate:
+    """For a file that may have been edited."""
+    loglik = float(fit.model.loglik(fit.params))
+    if isinstance(fit.loglik, int | float) and abs(loglik - fit.loglik) <= _SAME_LOGLIK:
+        return fit
+    note = "The file was edited: its log-likelihood is not that of its parameters and data, and is recomputed here."
+    stale: dict[str, Any] = {
+        "at_bounds": {},
+        "unidentified": [],
+        "other_peaks": [],
+        "prior_share": {},
+        "grid_error": None,
     }
-    return readers[kind](_decode(content, functions) if isinstance(content, list) else content)
+    return replace(fit, loglik=loglik, converged=False, starts_at_best=0, notes=[*fit.model.notes, note], **stale)
 
 
-def describe_model(model: Model) -> dict[str, Any]:
-    """Enough to rebuild it on any machine, on the same grid."""
-    arguments = {name: value for name, value in model.arguments.items() if name != "device"} | model.inputs()
-    if "states" in arguments:
-        arguments["states"] = model.states
-    if model.levs:
-        arguments["levs"] = model.levs
-    return {
-        "class": type(model).__name__,
-        "arguments": {name: encode(value) for name, value in arguments.items()},
-    }
-
-
-def save_fit(fit: Fit, path: FilePath) -> None:
-    results = {name: getattr(fit, name) for name in _RESULTS}
-    document = {"format": FORMAT, "version": VERSION, **results, "constraints": asdict(fit.constraints)}
-    write_text(path, json.dumps(document | {"model": describe_model(fit.model)}, allow_nan=False) + "\n")
-
-
-def load_fit(path: FilePath, *, functions: Iterable[Callable] = (), device: str | None = None) -> Fit:
-    """Read a saved fit. Files hold no code, so your own rate `functions` are passed in, and matched by name."""
+def load(path: FilePath, functions: Iterable[Any], device: str | None) -> Estimate:
     try:
         document = json.loads(read_bytes(path))
-        if document["format"] != FORMAT:
+        if document["format"] != SAVED_FIT:
             raise KeyError("format")
         if document["version"] > VERSION:
             raise InputError(f"{path} has format version {document['version']}. Upgrade jaxphylo to read it.")
-        by_name = {getattr(function, "__name__", "custom"): function for function in functions}
-        arguments = {name: _decode(value, by_name) for name, value in document["model"]["arguments"].items()}
-        model = _MODELS[document["model"]["class"]](**arguments, device=device)
+        untouched = document.get("checksum") == _checksum(document)
+        if document["version"] == 1:
+            model = _from_version_1(document, functions, device)
+        else:
+            model = rebuild_model(document["model"], functions, device)
         model.check(document["params"])
-        return Fit(
-            model=model,
-            constraints=Constraints(**document["constraints"]),
-            **{name: document[name] for name in _RESULTS},
-        )
+        fit = from_results(document, model)
+        fit = replace(fit, params=dict(zip(model.names, model.vector(fit.params).tolist(), strict=True)))
+        return fit if untouched else _checked(fit)
     except InputError:
         raise
-    except (ValueError, LookupError, TypeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is not a whole fit saved by jaxphylo ({type(error).__name__}: {error}).") from None

@@ -1,9 +1,9 @@
-"""Standard errors from the Hessian, and intervals and bands from the profile likelihood."""
+"""Standard errors from the Hessian, and intervals and bands from the profile, all of a fit's own objective."""
 
-from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import scipy.optimize
@@ -13,16 +13,22 @@ from scipy.special import chdtri
 
 from jaxphylo.engine.runtime import in_float64, program
 from jaxphylo.errors import InputError, listing, require_level
-from jaxphylo.inference.optimizers import Effort, Objective, climb_with_scipy, in_threads, softened
-from jaxphylo.inference.result import Fit
+from jaxphylo.inference.climbing import Effort
+from jaxphylo.inference.estimate import Estimate
+from jaxphylo.inference.penalty import Penalty
+from jaxphylo.inference.problem import Problem
 from jaxphylo.inference.search import Search
-from jaxphylo.inference.space import Space
-from jaxphylo.models.base import curves
+from jaxphylo.inference.space import coordinate
+from jaxphylo.inference.threads import in_threads
+from jaxphylo.inference.transforms import Transforms
 from jaxphylo.models.kernels import Kernel
+from jaxphylo.models.parameters import Restriction
 
-_PROFILE, _GUIDED = Effort(100, 1e-3), Effort(60, 3e-5)
-_CHECK_STARTS = 16
+_PROFILE = Effort(60, 3e-5)  # places an end to about three digits
+_CHECK_STARTS = 16  # of the new search at an end
 _FLAT = 1 / 36  # a curvature that leaves a standard error of 6 in the optimiser's coordinates
+_BAND_POINTS = 11  # trait values at which a band is pushed outwards
+_BAND_SOFTNESS = 1e-3, 1e-2  # of corners, for the objective and for the rate being pushed
 
 
 def _drop(level: float) -> float:
@@ -30,19 +36,20 @@ def _drop(level: float) -> float:
 
 
 @program
-def _hessian(kernel: Kernel, theta: Array) -> Array:
+def _hessian(kernel: Kernel, penalty: Penalty, theta: Array) -> Array:
+    slope = jax.grad(lambda theta: kernel.loglik(theta) + penalty.log_density(theta, jnp))
     # One column at a time needs no more memory than two gradients.
-    return jax.lax.map(lambda axis: jax.jvp(jax.grad(kernel.loglik), (theta,), (axis,))[1], np.eye(len(theta)))
+    return jax.lax.map(lambda axis: jax.jvp(slope, (theta,), (axis,))[1], np.eye(len(theta)))
 
 
 @in_float64
-def standard_errors(fit: Fit) -> pd.Series:
-    space = fit.space
+def standard_errors(fit: Estimate) -> pd.Series:
+    space = fit.problem.space
     errors = np.full(len(fit.params), np.nan)
     regular = np.array([name not in fit.at_bounds and name not in fit.unidentified for name in space.free], bool)
     if regular.any():
         if "hessian" not in fit.cache:
-            fit.cache["hessian"] = np.asarray(_hessian(fit.model.kernel, fit.theta))
+            fit.cache["hessian"] = np.asarray(_hessian(fit.model.kernel, fit.problem.penalty, fit.theta))
         whole = space.jacobian(space.z(fit.theta))
         used = whole[:, regular].any(1)
         jacobian = whole[used][:, regular]
@@ -59,53 +66,50 @@ def standard_errors(fit: Fit) -> pd.Series:
 class _Profile:
     """One parameter's profile, in that parameter's own coordinate."""
 
-    def __init__(self, fit: Fit, name: str, drop: float) -> None:
+    def __init__(self, fit: Estimate, name: str, drop: float) -> None:
         self.fit, self.name, self.drop = fit, name, drop
         self.index = fit.model.names.index(name)
         self.parameter = fit.model.parameters[self.index]
-        others = {other: value for other, value in fit.params.items() if other != name}
-        own_bounds = {name: fit.constraints.bounds.get(name, self.parameter.bounds)}
-        self.line = Space(fit.model, replace(fit.constraints, fixed=others, tied={}, bounds=own_bounds))
-        self.search = Search(fit.model, fit.constraints, climb_with_scipy)
+        line = coordinate(self.parameter, fit.constraints, fit.priors.get(name))
+        self.line = Transforms.of([line])
+        self.bounds = self.line.z(line.bounds)
+        self.smooth = len(fit.model.softening) == 1
 
     def _value(self, z: float) -> float:
-        return float(self.line.theta(np.array([z]))[self.index])
+        return float(self.line.value(z)[0])
 
-    def _holding(self, z: float) -> Space:
-        constraints = self.fit.constraints
-        return Space(self.fit.model, replace(constraints, fixed=constraints.fixed | {self.name: self._value(z)}))
+    def _holding(self, z: float) -> Problem:
+        return self.fit.problem.within(Restriction({self.name: self._value(z)}))
 
     def _at(self, z: float, start: NDArray) -> tuple[float, NDArray]:
         """The root of the drop, as a share of the allowed one's (nearly linear in z), and the best point."""
-        fit, space = self.fit, self._holding(z)
-        smooth = not self.search.has_corners  # next to a corner, the curvature misleads
-        (peak,) = self.search.polish(fit.model.kernel, [start], space, _GUIDED if smooth else _PROFILE, near=smooth)
-        return float(np.sqrt(np.clip((fit.loglik - peak.loglik) / self.drop, 0, 25))), peak.theta
+        # Next to a corner, the curvature misleads.
+        (peak,) = Search().polish(self._holding(z), [start], _PROFILE, near=self.smooth)
+        return float(np.sqrt(np.clip((self.fit.height - peak.height) / self.drop, 0, 25))), peak.theta
 
     def end(self, sign: int) -> float:
         fit = self.fit
         # Another peak inside the interval may reach further than the best one's slope.
         inside = [
             fit.theta,
-            *(np.array(theta) for loglik, theta in fit.other_peaks if loglik > fit.loglik - self.drop),
+            *(np.array(theta) for height, theta in fit.other_peaks if height > fit.height - self.drop),
         ]
         theta = max(inside, key=lambda point: sign * point[self.index])
         for _ in range(4):
             if np.isinf(z := self._follow(theta, sign)):
                 return self._open_end(sign)
-            if not self.search.has_corners:
+            if self.smooth:
                 break
             # A curve that is cut at zero stays so along a ridge, even where another cut has become better.
-            afresh = Search(fit.model, self._holding(z).constraints, climb_with_scipy)
-            loglik, theta, _ = afresh.run(min(fit.starts, _CHECK_STARTS), [], 0).best
-            if loglik < fit.loglik - 0.98 * self.drop:
+            height, theta, _ = Search().run(self._holding(z), min(fit.starts, _CHECK_STARTS), [], 0).best
+            if height < fit.height - 0.98 * self.drop:
                 break
         return self._value(z)
 
     def _follow(self, theta: NDArray, sign: int) -> float:
         """Where the ridge through this point leaves the interval, or infinity if it never does."""
-        bound = (self.line.upper if sign > 0 else self.line.lower)[0]
-        near, near_height, step = self.line.z(theta)[0], 0.0, 0.15
+        bound = self.bounds[int(sign > 0)]
+        near, near_height, step = np.clip(self.line.z(theta[self.index])[0], *self.bounds), 0.0, 0.15
         far, far_height = None, np.inf
         for _ in range(40):
             if far is None and abs(bound - near) < 1e-9:
@@ -129,20 +133,13 @@ class _Profile:
         return z
 
     def _open_end(self, sign: int) -> float:
-        if self.name in self.fit.constraints.bounds:
-            return self.fit.constraints.bounds[self.name][sign > 0]
-        return (
-            np.inf
-            if sign > 0
-            else 0.0
-            if self.parameter.bounds[0] >= 0 and self.parameter.kind != "location"
-            else -np.inf
-        )
+        low, high = self.fit.constraints.bounds.get(self.name, (-np.inf, np.inf))
+        return high if sign > 0 else max(low, self.parameter.least)
 
 
 @in_float64
-def intervals(fit: Fit, names: Any, level: float) -> pd.DataFrame:
-    free, drop = fit.space.free, _drop(level)
+def intervals(fit: Estimate, names: Any, level: float) -> pd.DataFrame:
+    free, drop = fit.problem.space.free, _drop(level)
     names = free if names is None else [names] if isinstance(names, str) else list(names)
     if wrong := [name for name in names if name not in free]:
         raise InputError(f"{listing(wrong)} is not among the free parameters: {listing(free, 20)}.")
@@ -154,7 +151,7 @@ def intervals(fit: Fit, names: Any, level: float) -> pd.DataFrame:
 
 
 @in_float64
-def plausible_parameters(fit: Fit, level: float) -> NDArray:
+def plausible_parameters(fit: Estimate, level: float) -> NDArray:
     """Parameter sets, each of which pushes one rate as far as the likelihood allows at one trait value.
 
     The envelope of their curves is the pointwise profile band. The search uses the survey's grid.
@@ -162,23 +159,20 @@ def plausible_parameters(fit: Fit, level: float) -> NDArray:
     if ("band", level) in fit.cache:
         return fit.cache["band", level]
     model, drop = fit.model, _drop(level)
-    search = Search(model, fit.constraints, climb_with_scipy)
-    kernel, space = search.survey
-    peaks = search.polish(kernel, [fit.theta, *(np.array(theta) for _, theta in fit.other_peaks)], space, _PROFILE)
-    floor = peaks[0].loglik - drop
-    objective = Objective(softened(kernel, 1e-3) if search.has_corners else kernel, space)
-    origins = [space.z(peak.theta) for peak in peaks if peak.loglik > floor]
+    survey, space = fit.problem.survey, fit.problem.space
+    peaks = Search().polish(survey, [fit.theta, *(np.array(theta) for _, theta in fit.other_peaks)], _PROFILE)
+    floor = peaks[0].height - drop
+    objective = survey.softened(min(_BAND_SOFTNESS[0], model.softening[0])).loss
+    origins = [space.z(peak.theta) for peak in peaks if peak.height > floor]
     points = model.rate_points()
-    points = points[np.unique(np.linspace(0, len(points) - 1, 11).round().astype(int))]
-    context = model.context._replace(softness=model.context.softness + 0.01)
+    points = points[np.unique(np.linspace(0, len(points) - 1, _BAND_POINTS).round().astype(int))]
     nudges = 1e-6 * np.eye(len(space) + 1, len(space), -1)
 
     def push(task: tuple[int, int, int]) -> NDArray:
         curve, point, sign = task
 
         def rate(z: NDArray) -> tuple[float, NDArray]:
-            thetas = np.array([space.theta(z + nudge) for nudge in nudges])
-            rates = np.asarray(curves(model.switching, thetas, context, points))[:, curve, point]
+            rates = model.curves(space.theta(z + nudges), points, _BAND_SOFTNESS[1])[:, curve, point]
             heights = -sign * np.arcsinh(rates * model.tree.total_length)
             return heights[0], (heights[1:] - heights[0]) / 1e-6
 

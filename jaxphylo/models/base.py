@@ -27,12 +27,14 @@ from jaxphylo.models import kernels
 from jaxphylo.models.grid import Grid
 from jaxphylo.models.kernels import Kernel
 from jaxphylo.models.parameters import Parameter, Scales
-from jaxphylo.models.rates.base import Context
+from jaxphylo.models.rates.base import FEW_STARTS, MANY_STARTS, Context, Rate
 from jaxphylo.models.reconstruction import ChainReconstruction, Reconstruction
 from jaxphylo.models.root import RootRule, root_rule
 from jaxphylo.models.switching import Declaration, Switching
 
 Params = Mapping[str, Any]
+LANDMARK_SHARES = (0.1, 0.5, 0.9)  # of the tips, below the low, middle and high values at which a summary gives rates
+_MOST_SIMPLE_RATES = 3  # with more constant rates than this, the likelihood often has several peaks
 
 
 class Dynamics(NamedTuple):
@@ -184,12 +186,17 @@ class Model:
     @property
     def context(self) -> Context:
         scales = self.declared.scales
-        return Context(np.array(scales.span), np.float64(scales.rate), np.float64(0))  # type: ignore[arg-type]
+        return Context(np.array(scales.span), np.float64(scales.rate), np.float64(0))
 
     @property
     def states(self) -> list[Label]:
         """The labels of the discrete trait, in order."""
         return list(self.discrete.states) if self.discrete else []
+
+    @property
+    def observed(self) -> list[Discrete | Continuous]:
+        """The traits, as they were read."""
+        return [trait for trait in (self.discrete, self.continuous) if trait]
 
     @property
     def levs(self) -> int | None:
@@ -268,6 +275,23 @@ class Model:
     def rate_points(self) -> NDArray:
         return np.linspace(*self.declared.scales.span, 301 if self.axis else 1)
 
+    def landmarks(self) -> dict[str, float]:
+        """Low, middle and high values of what the rates vary with, by how a summary shows them."""
+        return {}
+
+    @property
+    def starts(self) -> int:
+        """How many climbs it takes to find the likelihood's highest peak."""
+        curves = self.switching.curves
+        if self.switching.hidden or (self.switching.constant and len(curves) > _MOST_SIMPLE_RATES):
+            return MANY_STARTS
+        return max((curve.rate.starts for curve in curves), default=FEW_STARTS)
+
+    @property
+    def softening(self) -> tuple[float, ...]:
+        """The stages in which a search sharpens the rate functions' corners, ending with 0."""
+        return max((curve.rate.softening for curve in self.switching.curves), key=len, default=Rate.softening)
+
     def replace(self, **changes: Any) -> Self:
         """The same model with some of its constructor's arguments changed."""
         return type(self)(**(self.arguments | changes))
@@ -278,7 +302,11 @@ class Model:
 
     def with_data(self, data: Mapping[str, Any]) -> Self:
         """The same model of other values of its traits, given as by `inputs`."""
-        return self.replace(**self.settled() | dict(data))
+        return self.replace(**{**self.settled(), **data})
+
+    def on_tree(self, tree: Tree) -> Self:
+        """The same model and data, with the same parameters."""
+        return self.replace(**self.settled(), tree=tree)
 
     def saved_arguments(self) -> dict[str, Any]:
         """Enough to rebuild it on any machine."""
@@ -340,12 +368,24 @@ class Model:
             inputs["discrete"] = self.discrete.frame_with_nodes(self.tree)
         return inputs
 
+    def data_like(self, states: pd.Series | None, values: pd.Series | None) -> dict[str, Any]:
+        """`inputs` with these states' numbers and values, by node name, wherever the real data have one."""
+        data = self.inputs()
+        if states is not None and "discrete" in data:
+            data["discrete"] = refilled(data["discrete"], states)
+        return data
+
     def __reduce__(self) -> tuple:
         # Device arrays are rebuilt where the model lands.
         return _rebuild, (type(self), self.arguments)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.title}; {self.tree.n_tips:,} tips; parameters {listing(self.names, 12)})"
+
+
+def refilled(table: pd.DataFrame, states: pd.Series) -> pd.DataFrame:
+    certain = pd.DataFrame(np.eye(table.shape[1])[states[table.index]], table.index, table.columns)
+    return certain.where(table.max(axis=1) > table.min(axis=1), table, axis=0)
 
 
 def _rebuild(kind: type[Model], arguments: dict[str, Any]) -> Model:

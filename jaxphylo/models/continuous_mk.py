@@ -121,7 +121,8 @@ class ContinuousMk(GriddedModel):
             summary, tops = ascend(tree.parent, tree.length, trait.values, trait.error)
             if layout is None:
                 return ExactTips(summary, None)
-            bridges = jax.tree.map(lambda part: part[layout.node], descend(tree.parent, tree.length, tops))
+            nodes = layout.node
+            bridges = jax.tree.map(lambda part: part[nodes], descend(tree.parent, tree.length, tops))
             return ExactTips(summary, Path(*along(bridges, layout.time, np)))
         schedule, rows = compiled_tree(tree, 4096, False)
         since = np.zeros(schedule.rows)
@@ -131,7 +132,9 @@ class ContinuousMk(GriddedModel):
         layout = layout and layout._replace(node=rows[layout.node], dwell=None, end=None)
         return Driver(schedule, tips, since, layout, Motion(self._pulled, trait.estimate_error))
 
-    def _following(self, refinement: int, stops: int, whole_edges: bool = False) -> tuple[FollowingKernel, Layout, NDArray]:
+    def _following(
+        self, refinement: int, stops: int, whole_edges: bool = False
+    ) -> tuple[FollowingKernel, Layout, NDArray]:
         """The kernel, its layout, and each node's row."""
         tree, chain, phases = self.tree, following.standard_chain(refinement), self.switching.phases
         length, tips = tree.length[:-1], np.arange(tree.n_nodes - 1) < tree.n_tips
@@ -150,7 +153,9 @@ class ContinuousMk(GriddedModel):
 
     def _build_kernel(self) -> Kernel:
         if self.automatic:
-            return (self._following(-2, 1, True) if self._is_exact else self._following(self.refinement, _STOPS_PER_PIECE))[0]
+            return (
+                self._following(-2, 1, True) if self._is_exact else self._following(self.refinement, _STOPS_PER_PIECE)
+            )[0]
         if self.scheme == "binned":
             return super()._build_kernel()
         kernel = self._corrected(len(self.grid.points))

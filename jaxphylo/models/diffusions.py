@@ -31,7 +31,7 @@ class BoundedBM(NodeModel):
     The default limits stretch the data's range 2-fold.
     """
 
-    title = "bounded Brownian motion"
+    command, title = "bounded-bm", "bounded Brownian motion"
 
     def __init__(
         self,
@@ -43,11 +43,11 @@ class BoundedBM(NodeModel):
         refinement: int = 0,
         scheme: str = "corrected",
         root: str = "mle",
-        error: Any = None,
+        error: Any = "auto",
         unmatched: str = "error",
         device: str | None = None,
     ) -> None:
-        super().__init__(locals(), "continuous")
+        super().__init__("continuous")
         if continuous is None and limits is None:
             raise InputError("Without data, this model needs its limits.")
         self._read_continuous()
@@ -67,7 +67,7 @@ class FPK(BoundedBM):
     u is the trait, rescaled to run from -1.5 to 1.5 between the limits. Its stationary density is exp(-V).
     """
 
-    title = "diffusion in a potential"
+    command, title = "fpk", "diffusion in a potential"
     motion = Quartic()
 
     def _add_potential(self) -> None:
@@ -89,7 +89,7 @@ class FPK(BoundedBM):
 class MultiBM(NodeModel):
     """Brownian motion whose rate, `sig2_<state>`, depends on a discrete trait with constant `rates` as in Mk."""
 
-    title = "state-dependent Brownian rate"
+    command, title = "multi-bm", "state-dependent Brownian rate"
 
     def __init__(
         self,
@@ -103,11 +103,11 @@ class MultiBM(NodeModel):
         scheme: str = "corrected",
         root: Any = "mle",
         states: Any = None,
-        error: Any = None,
+        error: Any = "auto",
         unmatched: str = "error",
         device: str | None = None,
     ) -> None:
-        super().__init__(locals(), "discrete", "continuous")
+        super().__init__("discrete", "continuous")
         self.discrete = self.data.discrete(states, "unordered")
         self._read_continuous()
         shared = self._add_motion()
@@ -127,13 +127,13 @@ class MultiBM(NodeModel):
 class MultiOU(MultiBM):
     """An Ornstein-Uhlenbeck process, dy = alpha·(theta_<state> - y)·dt + √sig2·dW."""
 
-    title = "state-dependent Ornstein-Uhlenbeck optimum"
+    command, title = "multi-ou", "state-dependent Ornstein-Uhlenbeck optimum"
 
     def _add_motion(self) -> list[str]:
         self._add_variance("sig2")
         names, unit = [f"theta_{state}" for state in self.states], 1 / self.tree.height
         self.declared.parameters.append(
-            Parameter("alpha", "rate", (0, 200 * unit), (unit / 5, 5 * unit), unit / 2, 0, "sinh")
+            Parameter("alpha", "pull", (0, 200 * unit), (unit / 5, 5 * unit), unit / 2, 0, "sinh")
         )
         self.declared.parameters += [self.declared.scales.parameter(name, "location") for name in names]
         self.motion = Attracted(optima=len(names))
@@ -146,7 +146,7 @@ class Threshold(NodeModel):
     The first threshold is 0, and each inner state has a parameter `width_<state>`. A binary trait has none.
     """
 
-    title = "threshold"
+    command, title = "threshold", "threshold"
     discrete: Discrete
     motion = Standard()
     kernel_type = ThresholdKernel
@@ -163,7 +163,7 @@ class Threshold(NodeModel):
         unmatched: str = "error",
         device: str | None = None,
     ) -> None:
-        super().__init__(locals(), "discrete")
+        super().__init__("discrete")
         if states is None and discrete is not None and len(labels := self.data.discrete(None, "unordered").states) == 2:
             states = labels  # two states have no order to get wrong
         self.discrete = self.data.discrete(states, "ordered")
@@ -207,15 +207,15 @@ class Threshold(NodeModel):
         """The central 99% of the liability that a root at the first threshold gives a tip."""
         return -2.576 * np.sqrt(self.tree.height), 2.576 * np.sqrt(self.tree.height)
 
-    def _tip_states(self) -> NDArray:
-        return self.discrete.table
+    def _leaf_states(self) -> NDArray:
+        return np.vstack([self.discrete.table, *self.discrete.at_nodes.values()])
 
     @property
     def value_name(self) -> str:
         return "liability"
 
     def state_probabilities(self, theta: NDArray, marginals: NDArray) -> NDArray:
-        fixed: Any = getattr(self.kernel, "fixed", self.kernel)
+        fixed: Any = self.kernel
         probabilities = marginals @ np.asarray(fixed.fine.shares_of_states(theta)).T
         # The grid blurs each threshold over three bins, but a tip is only in the states that its data allow.
         probabilities[: self.tree.n_tips] *= self.discrete.table > 0

@@ -12,7 +12,7 @@ from jaxphylo.engine.gaussian import reconstruct
 from jaxphylo.engine.generator import Generator
 from jaxphylo.engine.runtime import in_float64
 from jaxphylo.errors import InputError, require_choice, require_count
-from jaxphylo.models.base import Dynamics, Model, Params, padded, parsimony_changes
+from jaxphylo.models.base import LANDMARK_SHARES, Dynamics, Model, Params, padded, parsimony_changes, refilled
 from jaxphylo.models.kernels import DiscreteKernel, discrete_generator
 from jaxphylo.models.rates.base import Context
 from jaxphylo.models.switching import Declaration, add_constant_rates, add_directions, add_mk_rates, tying
@@ -136,6 +136,11 @@ class OrderedMk(DiscreteModel):
     def rate_points(self) -> NDArray:
         return np.arange(len(self.states) - 1) + 0.5
 
+    def landmarks(self) -> dict[str, float]:
+        levels = self.discrete.table[self.discrete.informative].argmax(1)
+        below = np.minimum(np.quantile(levels, LANDMARK_SHARES, method="lower"), len(self.states) - 2)
+        return {f"{self.states[level]} ↔ {self.states[level + 1]}": level + 0.5 for level in below.tolist()}
+
 
 class Pagel(DiscreteModel):
     """Two binary traits that change one at a time, as an Mk model on the pairs `a|b`.
@@ -195,9 +200,18 @@ class Pagel(DiscreteModel):
         return {"first": one[phases // 2], "second": two[phases % 2]}
 
     @property
+    def observed(self) -> list[Any]:
+        return self.traits
+
+    @property
     def trait_names(self) -> dict[str, str]:
         return {"first": self.traits[0].name, "second": self.traits[1].name}
 
     def inputs(self) -> dict[str, Any]:
         first, second = (trait.frame_with_nodes(self.tree) for trait in self.traits)
         return {"tree": self.tree, "first": first, "second": second}
+
+    def data_like(self, states: pd.Series | None, values: pd.Series | None) -> dict[str, Any]:
+        assert states is not None
+        data = self.inputs()
+        return data | {"first": refilled(data["first"], states // 2), "second": refilled(data["second"], states % 2)}

@@ -74,7 +74,7 @@ class Driver:
 
     schedule: Schedule
     tips: Belief  # (capacity,) each
-    since: Array  # (rows,) d at each row's node, and for the tips' data
+    since: Any  # (rows,) d at each row's node, and for the tips' data
     layout: Layout | None  # with nodes as the schedule's rows
     motion: Motion = field(metadata=STATIC)
 
@@ -93,7 +93,9 @@ class Driver:
         optimum, growth = self._growth(own, self.since[1 : 1 + schedule.capacity])
         variance = tips.variance + own[-1] ** 2 if self.motion.error else tips.variance
         length = self._clock(own, self.since, schedule.length)
-        found, tops = ascend_rows(schedule, length, Belief((tips.mean - optimum) / growth, variance / growth**2, tips.seen))
+        found, tops = ascend_rows(
+            schedule, length, Belief((tips.mean - optimum) / growth, variance / growth**2, tips.seen)
+        )
         at_root = self._growth(own, self.since[schedule.root])[1]
         stretch = (tips.seen * jnp.log(growth)).sum() - jnp.log(at_root)
         summary = found._replace(
@@ -147,7 +149,9 @@ def root_values(summary: Summary, limits: Array) -> RootValues:
     simpson = np.r_[1, np.resize([4, 2], _ROOT_POINTS - 2), 1] / (3 * (_ROOT_POINTS - 1))
     squares = summary.squares + (centre - summary.mean) ** 2 / summary.variance
     log_scale = -(squares + summary.log_variances + jnp.log(2 * np.pi * summary.variance)) / 2
-    return RootValues(points, relative_density(summary, points, centre), simpson * (high - low) / jnp.ptp(limits), log_scale)
+    return RootValues(
+        points, relative_density(summary, points, centre), simpson * (high - low) / jnp.ptp(limits), log_scale
+    )
 
 
 def closing(rule: RootRule, prior: Array, root: RootValues, position: Array) -> Partial:

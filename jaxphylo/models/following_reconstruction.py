@@ -51,7 +51,9 @@ class FollowingReconstruction:
         first, last, point = self._states(switches, maps, rng)
         value = self.mean[:, None] + self.spread[:, None] * z[point]
         above, everyone = self.rows[tree.parent[:-1]], np.arange(maps)
-        yield Moves(everyone, np.arange(len(above))[:, None], tree.depth[tree.parent[:-1], None], last[above], value[above])
+        yield Moves(
+            everyone, np.arange(len(above))[:, None], tree.depth[tree.parent[:-1], None], last[above], value[above]
+        )
 
         node, dwell, end = (_by_row(part)[:, 0] for part in (self.layout.node, self.layout.dwell, self.layout.end))
         used = np.flatnonzero(node < tree.n_nodes - 1)[:, None]

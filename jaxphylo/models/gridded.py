@@ -16,7 +16,7 @@ from jaxphylo.engine.gaussian import Belief, reconstruct
 from jaxphylo.engine.runtime import in_float64
 from jaxphylo.errors import InputError, require_choice, require_count
 from jaxphylo.limits import MOST_LEVS
-from jaxphylo.models.base import Dynamics, Model, Params, padded, parsimony_changes
+from jaxphylo.models.base import LANDMARK_SHARES, Dynamics, Model, Params, padded, parsimony_changes
 from jaxphylo.models.grid import CORE_SHARE, Grid, enough_levs, even_grid, graded_grid, stretched
 from jaxphylo.models.grid_kernels import ExtrapolatedKernel, GridKernel
 from jaxphylo.models.kernels import Kernel
@@ -70,7 +70,7 @@ class GriddedModel(Model):
         if self._error_choice != "auto":
             return self.data.continuous(self.arguments.get("error"))
         noisy = None if self.scheme == "binned" else self.data.continuous("estimate")
-        if noisy is None or self.data.has_replicates or (gain := tip_error_gain(self.tree, noisy.values)) < GAIN_NEEDED:
+        if noisy is None or self.data.has_specimens or (gain := tip_error_gain(self.tree, noisy.values)) < GAIN_NEEDED:
             return self.data.continuous(None)
         self.notes.append(
             f"Close relatives differ in {noisy.name} more than Brownian motion explains (by {gain:,.1f} log-likelihood "
@@ -114,7 +114,13 @@ class GriddedModel(Model):
     @property
     def automatic(self) -> bool:
         """Whether the model places its own points, in place of a fixed grid."""
-        return isinstance(self.arguments["levs"], str) and self.arguments["levs"] == "auto" and self.scheme == "corrected"
+        return self._levs_given is None and self.scheme == "corrected"
+
+    @property
+    def _levs_given(self) -> int | None:
+        if isinstance(levs := self.arguments["levs"], str) and levs == "auto":
+            return None
+        return require_count("levs", levs, 2 if self.scheme == "binned" else 16, MOST_LEVS)
 
     def _finish(self) -> None:
         if self.estimates_error:
@@ -124,8 +130,7 @@ class GriddedModel(Model):
             )
         self.refinement = require_count("refinement", self.arguments["refinement"], -1, self.most_refinement)
         if not self.automatic:
-            levs = _BINNED_LEVS if isinstance(self.arguments["levs"], str) and self.arguments["levs"] == "auto" else self.arguments["levs"]
-            self.grid = self._grid(require_count("levs", levs, 2 if self.scheme == "binned" else 16, MOST_LEVS))
+            self.grid = self._grid(self._levs_given or _BINNED_LEVS)
         super()._finish()
 
     def _short_edge_spread(self, share: float) -> float:
@@ -192,7 +197,8 @@ class GriddedModel(Model):
     def survey(self) -> Model:
         if self.automatic or len(self.grid.points) <= _MOST_SURVEYED_LEVS:
             return self
-        return self.replace(**self.settled() | {"levs": "auto", "scheme": "corrected"}).survey()
+        corrected = {"scheme": "corrected"} if self.scheme == "binned" else {}
+        return self.replace(**self.settled(), **corrected, levs="auto").survey()
 
     def finer(self) -> Self | None:
         if self.automatic:
@@ -223,6 +229,17 @@ class GriddedModel(Model):
         if self._error_choice == "auto" and self.continuous:
             settled["error"] = "estimate" if self.estimates_error else None
         return settled
+
+    def data_like(self, states: pd.Series | None, values: pd.Series | None) -> dict[str, Any]:
+        data = super().data_like(states, values)
+        if self.continuous and values is not None:
+            data["continuous"] = data["continuous"].where(data["continuous"].isna(), values)
+        return data
+
+    def landmarks(self) -> dict[str, float]:
+        if not (self.axis and self.continuous):
+            return {}
+        return {f"{value:.3g}": value for value in np.nanquantile(self.continuous.values, LANDMARK_SHARES).tolist()}
 
     def inputs(self) -> dict[str, Any]:
         inputs = super().inputs()

@@ -5,6 +5,7 @@ Its arrays are arguments of the compiled program, and its static fields hold no 
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 import jax
@@ -91,6 +92,12 @@ def softened(kernel: Kernel, softness: float) -> Kernel:
 @program
 def value(kernel: Kernel, theta: Array) -> Array:
     return kernel.loglik(theta)
+
+
+@partial(program, static_argnums=(2,))
+def values(kernel: Kernel, thetas: Array, together: bool) -> Array:
+    """A GPU takes the parameter sets `together`. A CPU is quicker with one at a time, which stays in its cache."""
+    return jax.vmap(kernel.loglik)(thetas) if together else jax.lax.map(kernel.loglik, thetas)
 
 
 @jax.jit

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 
 import jax.numpy as jnp
 from jax import Array
+from numpy.typing import NDArray
 
+from jaxphylo.engine.exponential import mean_decay
 from jaxphylo.engine.placement import Move
 
 
@@ -28,6 +30,10 @@ class Brownian:
     def potential(self, theta: Array, y: Array, limits: Array) -> Array:
         """(1 or phases, points)"""
         return jnp.zeros((1, len(y)))
+
+    def optima_of(self, theta: NDArray) -> NDArray:
+        """The values that the trait is drawn to."""
+        return theta[:0]
 
     def levels(self, theta: Array, unit: Array) -> Array:
         """(phases,), free of the trait's `unit`, and on a scale where the move's density is smooth."""
@@ -58,23 +64,19 @@ class Attracted(Brownian):
     def potential(self, theta: Array, y: Array, limits: Array) -> Array:
         return theta[1] * (y - theta[2 : 2 + self.optima, None]) ** 2 / theta[0]
 
+    def optima_of(self, theta: NDArray) -> NDArray:
+        return theta[2 : 2 + self.optima]
+
     def levels(self, theta: Array, unit: Array) -> Array:
         return theta[2 : 2 + self.optima] / unit
 
     def blend(self, theta: Array, early: Array, late: Array, share: Array, time: Array) -> Array:
         pull = theta[1] * time
-        return early + (late - early) * share * _mean_decay(share * pull) / _mean_decay(pull)
+        return early + (late - early) * share * mean_decay(share * pull) / mean_decay(pull)
 
     def move(self, theta: Array, unit: Array, level: Array, time: Array) -> Move:
         pull = theta[1] * time
-        return Move(jnp.exp(-pull), -jnp.expm1(-pull) * unit * level, theta[0] * time * _mean_decay(2 * pull))
-
-
-def _mean_decay(x: Array) -> Array:
-    """(1 - exp(-x)) / x, with its derivatives at 0."""
-    small = x < 1e-4
-    safe = jnp.where(small, 1.0, x)
-    return jnp.where(small, 1 - x / 2 + x**2 / 6, -jnp.expm1(-safe) / safe)
+        return Move(jnp.exp(-pull), -jnp.expm1(-pull) * unit * level, theta[0] * time * mean_decay(2 * pull))
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,9 @@ from jaxphylo.engine.gaussian import Belief
 from jaxphylo.engine.node_order import LOG_ZERO, NodeOrder
 from jaxphylo.engine.occupation import Occupation, tabulate
 from jaxphylo.engine.placement import Cover, Move, cover_nodes
-from jaxphylo.engine.pruning import Chain, Plan, Root
 from jaxphylo.models.kernels import STATIC
 from jaxphylo.models.motion import Brownian
-from jaxphylo.models.rates import Context
+from jaxphylo.models.rates.base import Context
 from jaxphylo.models.root import RootRule
 from jaxphylo.models.switching import Switching
 
@@ -39,28 +38,14 @@ def log_table(table: Any) -> Any:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class NodeKernel:
-    """What these kernels share. Reconstructions, maps and simulation run on the `fixed` grid."""
+    """What these kernels share."""
 
-    fixed: Any
+    context: Context
     order: NodeOrder
     rule: RootRule
     root_range: Array  # (2,) over which an averaged root is uniform
     log_tip_states: Array  # (capacity, states)
     log_inner_states: Array  # (slots + 1, states)
-
-    @property
-    def plan(self) -> Plan:
-        return self.fixed.plan
-
-    @property
-    def context(self) -> Context:
-        return self.fixed.context
-
-    def chain(self, theta: Array) -> Chain:
-        return self.fixed.chain(theta)
-
-    def root_weights(self, chain: Chain, root: Root) -> Array:
-        return self.fixed.root_weights(chain, root)
 
     def _close(self, log_values: Array, prior: Array, weights: Array, even: bool) -> Array:
         """Apply the root rule to (phases, points), with these quadrature weights, and `even` or uneven steps."""
@@ -77,8 +62,8 @@ class TraitKernel(NodeKernel):
     """An observed continuous trait: Brownian motion between `walls`, or a motion that a discrete trait drives."""
 
     tips: Belief  # (capacity,) each
-    span: Array  # (2,) of the data
-    walls: Array | None
+    span: Any  # (2,) of the data
+    walls: Any
     tip_guess: Array  # (capacity, states) rough shares of each edge's time, which only place the points
     inner_guess: Array  # (slots, states)
     reach: float  # standard deviations that each node's points cover
@@ -154,7 +139,7 @@ class TraitKernel(NodeKernel):
 
         def carry(log_values: Array, edge: tuple) -> Array:
             at, log_weight, move, to = edge
-            bumps = Bumps(*(part[inner_ends][..., None] for part in fit_bumps(*at, log_values, density)))
+            bumps = Bumps(*(part[inner_ends][..., None] for part in fit_bumps(at[0], at[1], log_values, density)))
             memory, shift, variance = (part[..., None, None] for part in move)
             terms = density(memory * to + shift, bumps.mean, bumps.variance + variance)
             return log_sum(log_weight[..., None, None] + bumps.log_mass + terms, (1, 2))

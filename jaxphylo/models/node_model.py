@@ -1,4 +1,4 @@
-"""What the diffusion models share: by default, a kernel with points at each node beside the fixed grid's."""
+"""What the diffusion models share: by default, a kernel with points at each node."""
 
 from copy import copy
 from typing import Any, Self
@@ -12,14 +12,11 @@ from jaxphylo.engine.gaussian import Belief
 from jaxphylo.engine.node_order import order_nodes
 from jaxphylo.engine.occupation import octaves_for
 from jaxphylo.engine.runtime import in_float64
-from jaxphylo.errors import require_count
-from jaxphylo.models.base import Params, Survey
 from jaxphylo.models.grid import Grid, graded_grid
 from jaxphylo.models.gridded import GriddedModel
 from jaxphylo.models.kernels import Kernel
 from jaxphylo.models.node_kernels import TraitKernel, log_table
 
-MOST_REFINEMENT = 3
 GROWTH = 1.5  # of the points per node with each refinement, which about doubles the cost
 POINTS = 28  # per node: enough for states whose rates differ tenfold
 SMALL_TREE_POINTS = 48  # enough for a thousandfold, which only few tips leave plausible, and cheap on them
@@ -34,31 +31,22 @@ class NodeModel(GriddedModel):
     margin: float | None = None  # between the data and the fixed grid's walls, once parameters have set it
 
     @property
-    def on_nodes(self) -> bool:
-        """Whether the likelihood comes from points at each node, not from the fixed grid."""
-        return isinstance(self.arguments["levs"], str) and self.scheme == "corrected"
-
-    @property
     def _fineness(self) -> float:
         return GROWTH**self.refinement
 
-    def _finish(self) -> None:
-        self.refinement = require_count("refinement", self.arguments["refinement"], 0, MOST_REFINEMENT)
-        super()._finish()
-
-    def _node_states(self) -> NDArray:
-        """(nodes, states): the likelihood of what is known at each node, and ones where nothing is."""
-        table = self._tip_states()
-        return np.pad(table, [(0, self.tree.n_nodes - len(table)), (0, 0)], constant_values=1.0)
+    @property
+    def levs(self) -> int | None:
+        if not self.automatic:
+            return super().levs
+        return round((SMALL_TREE_POINTS if self.tree.n_tips <= SMALL_TREE else POINTS) * self._fineness)
 
     def _build_kernel(self) -> Kernel:
-        fixed = super()._build_kernel()
-        if not self.on_nodes:
-            return fixed
+        if not self.automatic:
+            return super()._build_kernel()
         order, at_row, at_place = order_nodes(self.tree.parent, self.tree.length, self.tree.n_tips)
         log_states = log_table(self._node_states())
         shared = {
-            "fixed": fixed,
+            "context": self.context,
             "order": order,
             "rule": self.rule,
             "root_range": np.array(self.root_range, float),
@@ -83,7 +71,7 @@ class NodeModel(GriddedModel):
             switching=self.switching,
             motion=self.motion,
             estimates_error=trait.estimate_error,
-            points=round((SMALL_TREE_POINTS if self.tree.n_tips <= SMALL_TREE else POINTS) * self._fineness),
+            points=self.levs or 0,
             tip_histories=TIP_HISTORIES + 3 * self.refinement,
             inner_histories=INNER_HISTORIES + 2 * self.refinement,
             octaves=octaves_for(self.tree.length),
@@ -120,12 +108,12 @@ class NodeModel(GriddedModel):
         return (known + known[parent]) / 2
 
     @in_float64
-    def on_fixed_grid(self, theta: NDArray) -> Self:
+    def for_reconstruction(self, theta: NDArray) -> Self:
         """The model on a fixed grid whose walls and bins suit these parameters, for reconstructions and maps.
 
         Its walls are not among its arguments, so `replace` and pickling lose them.
         """
-        if not self.on_nodes or not self.data.columns:
+        if not self.automatic or not self.data.columns:
             return self
         theta = np.asarray(theta, float)
         variance = np.asarray(self.motion.variance(jnp.asarray(theta)))
@@ -145,11 +133,3 @@ class NodeModel(GriddedModel):
         if self.margin is None or self.walls:
             return super()._grid(levs)
         return graded_grid(self.span, max(np.ptp(self.span) / 2, self.margin), levs)
-
-    def survey(self, fixed: Params) -> Survey:
-        return Survey(self.kernel, {}) if self.on_nodes else super().survey(fixed)
-
-    def finer(self) -> Self | None:
-        if not self.on_nodes:
-            return super().finer()
-        return self.replace(refinement=self.refinement + 1) if self.refinement < MOST_REFINEMENT else None

@@ -107,10 +107,14 @@ class Scales:
             return Parameter(name, kind, bounds, self.span, self.range / 12, self.middle, "linear", prior)
         if kind == "slope":
             bounds, plausible = (-200 / stretched, 200 / stretched), (-10 / stretched, 10 / stretched)
-            return Parameter(name, kind, bounds, plausible, 4 / stretched, 0, "sinh", Prior("sinh", 0, 1 / self.sd, 1.5))
+            return Parameter(
+                name, kind, bounds, plausible, 4 / stretched, 0, "sinh", Prior("sinh", 0, 1 / self.sd, 1.5)
+            )
         if kind == "real":  # of unknown units, so without a prior
             centre = typical or 0.0
             size = abs(centre) or 1.0
             return Parameter(name, kind, (-1e6 * size, 1e6 * size), (centre - size, centre + size), size, 0, "sinh")
         size = typical or (self.range / 4 if kind == "width" else 1.0)
-        return Parameter(name, kind, (size / 1e3, size * 1e3), (size / 3, size * 3), size, 0, "log", self.size_prior(size))
+        return Parameter(
+            name, kind, (size / 1e3, size * 1e3), (size / 3, size * 3), size, 0, "log", self.size_prior(size)
+        )

@@ -99,7 +99,9 @@ class ChainReconstruction:
         found, generator = self._at_nodes()
         tree, size = self.tree, generator.size
         if size > _MOST_MAPPED_STATES:
-            raise InputError(f"Maps are limited to {_MOST_MAPPED_STATES:,} states, and this model has {size:,}. Lower levs.")
+            raise InputError(
+                f"Maps are limited to {_MOST_MAPPED_STATES:,} states, and this model has {size:,}. Lower levs."
+            )
         phase, value = np.arange(size) // self._bins, np.resize(self.grid.points if self.grid else 0.0, size)
         lengths = tree.length[:-1]
         unit = min(lengths[lengths > 0].min(), 1 / max(float(generator.fastest_exit()), 1 / tree.height))
@@ -113,7 +115,10 @@ class ChainReconstruction:
 
         stretches, finished = pending[-1][0][:0], []
         for rung in range(rungs - 1, -1, -1):
-            stretches, share = np.concatenate([stretches, *pending[rung]]), _DRAWN_STRETCHES * unit * 2**rung / tree.height
+            stretches, share = (
+                np.concatenate([stretches, *pending[rung]]),
+                _DRAWN_STRETCHES * unit * 2**rung / tree.height,
+            )
             split = (stretches["changes"] | (self.grid is not None and share > 1)) & (rung > 0)
             # A short stretch without a change adds nothing to a history.
             finished.append(stretches[~split & (stretches["changes"] | (share >= 1 / 4))])

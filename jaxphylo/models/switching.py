@@ -73,7 +73,9 @@ class Switching:
         if self.hidden is None:
             return matrix
         (speeds, between), trailing = self._classes(theta), (..., *[None] * (rates.ndim - 1))
-        within = jnp.einsum("ab,ij...->aibj...", jnp.diag(speeds), matrix).reshape(self.phases, self.phases, *rates.shape[1:])
+        within = jnp.einsum("ab,ij...->aibj...", jnp.diag(speeds), matrix).reshape(
+            self.phases, self.phases, *rates.shape[1:]
+        )
         return within + jnp.kron(between, np.eye(len(matrix)))[trailing]
 
     def matrix(self, theta: Array, context: Context, low: Array, high: Array | None = None) -> Array:

@@ -10,24 +10,34 @@ from numpy.typing import NDArray
 from jaxphylo.engine.runtime import in_float64
 from jaxphylo.errors import InputError, require_level
 from jaxphylo.histories.ancestral import model_and_theta
-from jaxphylo.inference.resampling import ManyFits
-from jaxphylo.inference.result import Fit
+from jaxphylo.inference.estimate import Estimate
+from jaxphylo.inference.many import ManyFits
+from jaxphylo.inference.sampling import Draws, draw
 from jaxphylo.inference.uncertainty import plausible_parameters
-from jaxphylo.models.base import Model, Params, curves
+from jaxphylo.models.base import Model, Params
 from jaxphylo.report.style import PALETTE, colours, finish, literal, new_axes
 
 _RATE = "Rate of change per unit of branch length"
+_BAND_DRAWS = 2000
+_WIDEST_LINEAR = 30.0  # the ratio of the highest to the typical rate, above which the axis is logarithmic
+_DECADES = 5  # that a logarithmic axis shows, at most
+_RUG = 0.045  # the height of each state's row of tips, as a share of the axes'
 
 
 def _band(source: Any, model: Model, band: Any, level: float, points: NDArray) -> NDArray:
     """(2, curves, points)"""
+    tail = (1 - require_level(level)) / 2
     if isinstance(band, ManyFits):
-        thetas, tail = band.params.to_numpy(float), (1 - require_level(level)) / 2
-    elif isinstance(source, Fit):
-        thetas, tail = plausible_parameters(source, level), 0.0
+        thetas = band.params.to_numpy(float)
+    elif isinstance(band, Draws):
+        thetas = band.draws.to_numpy()
+    elif not isinstance(source, Estimate):
+        raise InputError("A band needs a fit, or the result of posterior or bootstrap.")
+    elif source.penalised:
+        thetas = draw(source, _BAND_DRAWS, 0).draws.to_numpy()
     else:
-        raise InputError("A confidence band needs a fit, or the result of bootstrap.")
-    return np.quantile(curves(model.switching, thetas, model.context, points), [tail, 1 - tail], axis=0)
+        thetas, tail = plausible_parameters(source, level), 0.0
+    return np.quantile(model.curves(thetas, points), [tail, 1 - tail], axis=0)
 
 
 @in_float64
@@ -37,22 +47,31 @@ def plot_rates(
     *,
     ax: Axes | None = None,
     truth: Params | None = None,
-    band: bool | ManyFits = False,
+    band: bool | Draws | ManyFits | None = None,
     level: float = 0.95,
     log: bool | None = None,
 ) -> Axes:
-    """Draw the rates of a fit, or of a model at `params`, over the generating ones if `truth` gives them.
+    """Draw each rate against the trait that it depends on.
 
-    `band=True` adds pointwise profile-likelihood bands; a bootstrap result adds percentile bands. The scale
-    is logarithmic above a small rate when `log` is set or when one rate dwarfs the rest.
+    Args:
+        source: a fit, or a model.
+        params: the model's parameters.
+        ax: the axes to draw on.
+        truth: generating parameters, drawn dashed.
+        band: True for pointwise bands, from the posterior of a penalised fit (which has them by default) and otherwise
+            from the profile likelihood; or the result of `posterior` or `bootstrap`.
+        level: of the bands.
+        log: whether the rates' axis is logarithmic; by default, if they differ widely.
     """
     model, theta = model_and_theta(source, params)
     ax = ax or new_axes((6.4, 4.4))
     if not model.switching.curves:
         return _plot_diffusion(ax, model, theta)
     points = model.rate_points()
-    sets = [theta] if truth is None else [theta, model.vector(truth)]
-    rates = np.asarray(curves(model.switching, np.array(sets), model.context, points))
+    sets = [theta] if truth is None else [theta, model.vector({name: truth[name] for name in truth.keys() - {"error"}})]
+    rates = model.curves(np.array(sets), points)
+    if band is None:
+        band = isinstance(source, Estimate) and source.penalised and params is None
     limits = None if band is False else _band(source, model, band, level, points)
     if model.axis is None:
         return _plot_constants(ax, model, rates[..., 0], limits)
@@ -87,19 +106,26 @@ def plot_rates(
 def _set_rate_scale(ax: Axes, model: Model, rates: NDArray, limits: NDArray | None, log: bool | None) -> None:
     typical = model.declared.scales.rate
     highest = max(rates.max(), typical)
-    top = highest if limits is None else np.clip(limits.max(), highest, 2 * highest)  # bands may have no upper end
-    if log or (log is None and highest > 30 * max(typical, np.median(rates))):
-        small = 10 ** np.floor(np.log10(typical))
-        ax.set_yscale("symlog", linthresh=small, linscale=0.7)
-        ax.set_ylim(-1.2 * small, 2 * top)
-        ax.set_yticks([0, *10 ** np.arange(np.log10(small), np.log10(2 * top))])
+    rug = _RUG * len(model.states) + 0.01 if model.continuous else 0.03
+    if log is None:
+        log = rates.min() > 0 and highest > _WIDEST_LINEAR * min(typical, np.median(rates, axis=2).min())
+    # A band may have no end, so it can only widen the axis so far.
+    low, high = (rates.min(), highest) if limits is None else (limits.min(), limits.max())
+    if log:
+        top = 1.3 * np.clip(high, highest, 10 * highest)
+        bottom = max(low / 1.3, min(rates.min() / 10, typical), top * 10.0**-_DECADES)
+        ax.set_yscale("log")
+        ax.set_ylim(bottom * (bottom / top) ** (rug / (1 - rug)), top)
+        ax.yaxis.set_major_formatter("{x:g}")
     else:
-        ax.set_ylim(-0.11 * top if model.continuous else -0.03 * top, 1.05 * top)
+        top = 1.05 * np.clip(high, highest, 3 * highest)
+        ax.set_ylim(-top * rug / (1 - rug), top)
+        ax.set_yticks([tick for tick in ax.get_yticks() if 0 <= tick <= top])
 
 
 def _mark_trait(ax: Axes, model: Model) -> None:
     """A rug of the tips in each state, in the colour of the rate that leaves it; or the ordered states' names."""
-    if model.grid is None:
+    if not model.value_name:
         shown = np.arange(0, len(model.states), -(-len(model.states) // 12))
         ax.set_xticks(shown, [literal(model.states[index]) for index in shown])
     elif model.continuous and model.discrete:
@@ -109,10 +135,10 @@ def _mark_trait(ax: Axes, model: Model) -> None:
             values = model.continuous.values[model.discrete.informative & (model.discrete.table.argmax(1) == state)]
             ax.plot(
                 values,
-                np.full(len(values), 0.07 - 0.07 * (state + 0.4) / count),
+                np.full(len(values), _RUG * (count - state - 0.5)),
                 "|",
                 color=palette[leaving - 1] if leaving else "0.4",
-                markersize=14 / count,
+                markersize=8,
                 alpha=float(np.clip(150 / (len(values) + 1), 0.15, 0.9)),
                 transform=ax.get_xaxis_transform(),
                 label=literal(f"tips in {label}"),
@@ -138,7 +164,6 @@ def _plot_constants(ax: Axes, model: Model, rates: NDArray, limits: NDArray | No
 
 def _plot_diffusion(ax: Axes, model: Model, theta: NDArray) -> Axes:
     """Models without rates of change: the stationary density, or the states' intervals of the liability."""
-    assert model.grid is not None
     if model.discrete:
         y: Any = np.linspace(*model.declared.scales.span, 600) * 1.3
         state = model.state_of(theta, np.zeros(len(y), int), y)
@@ -171,15 +196,24 @@ def plot_convergence(
     ax: Axes | None = None,
     levs: Sequence[int] = (25, 50, 100, 200, 400),
 ) -> Axes:
-    """The log-likelihood against the number of bins, under both schemes."""
+    """Draw the log-likelihood against the bins of a fixed grid under both schemes, beside the default's.
+
+    Args:
+        source: a fit, or a model.
+        params: the model's parameters.
+        ax: the axes to draw on.
+        levs: the numbers of bins.
+    """
     model, theta = model_and_theta(source, params)
-    if model.grid is None:
+    if model.levs is None:
         raise InputError("This model has no grid.")
     ax, values = ax or new_axes((6, 4)), dict(zip(model.names, theta, strict=True))
     schemes = [{"scheme": scheme} for scheme in ("corrected", "binned")] if "scheme" in model.arguments else [{}]
     for scheme, colour, marker in zip(schemes, PALETTE, "os", strict=False):
-        logliks = [float(model.replace(levs=count, **scheme).loglik(values)) for count in levs]
+        logliks = [float(model.replace(**model.settled(), levs=count, **scheme).loglik(values)) for count in levs]
         ax.plot(levs, logliks, marker=marker, color=colour, label=scheme.get("scheme", "corrected"))
+    default = model.replace(**model.settled(), levs="auto", **schemes[0])
+    ax.axhline(float(default.loglik(values)), color="0.3", linestyle="--", linewidth=1, label='levs="auto"')
     ax.set_xscale("log")
     ax.set_xticks(levs, map(str, levs))
     ax.minorticks_off()

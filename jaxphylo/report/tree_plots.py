@@ -137,7 +137,7 @@ def plot_ancestral(
     model, _ = model_and_theta(source, params)
     table, tree = ancestral_states(source, params), model.tree
     ax = ax or new_axes((6.8, _figure_height(tree)))
-    if _which_trait(trait, bool(model.discrete), bool(model.grid)) == "continuous":
+    if _which_trait(trait, bool(model.discrete), bool(model.value_name)) == "continuous":
         at_nodes = _value_colours(ax, model.value_name, table["mean"].to_numpy())
     else:
         assert model.discrete is not None

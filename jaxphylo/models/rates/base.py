@@ -10,11 +10,15 @@ from numpy.typing import NDArray
 
 from jaxphylo.models.parameters import Basis, Parameter, Restriction, Scales
 
+FEW_STARTS, MANY_STARTS = 8, 64  # for likelihoods with one peak and with several
+# A climb stalls at a corner, so it begins with the corner rounded off and sharpens it tenfold at each stage.
+CORNER_SOFTENING = (0.03, 3e-3, 3e-4, 3e-5, 0.0)
+
 
 class Context(NamedTuple):
-    span: Array  # (2,) the trait's range
-    rate: Array  # a typical rate
-    softness: Array  # rounds off cuts and steps during a search; 0 is the model itself
+    span: Any  # (2,) the trait's range
+    rate: Any  # a typical rate
+    softness: Any  # rounds off cuts and steps during a search; 0 is the model itself
 
 
 class Fitted(NamedTuple):
@@ -41,8 +45,8 @@ class Rate:
     Values arrive as a vector, in the order declared. Make a subclass a frozen dataclass, whose fields are saved.
     """
 
-    has_corners: ClassVar[bool] = False  # a search rounds them off by the context's softness, then sharpens them
-    has_many_peaks: ClassVar[bool] = True  # of the likelihood, without a prior
+    softening: ClassVar[tuple[float, ...]] = (0.0,)  # the context's softness at each stage of a search
+    starts: ClassVar[int] = MANY_STARTS  # climbs that find the highest peak, without a prior
 
     @property
     def label(self) -> str:

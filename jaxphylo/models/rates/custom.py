@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxphylo.errors import InputError
 from jaxphylo.models.parameters import Parameter, Scales
-from jaxphylo.models.rates.base import Context, Rate
+from jaxphylo.models.rates.base import CORNER_SOFTENING, Context, Rate
 from jaxphylo.models.rates.polynomial import cut_at_zero
 
 
@@ -20,7 +20,7 @@ class Custom(Rate):
 
     function: Callable[..., Array]
     kinds: tuple[tuple[str, str], ...] = ()
-    has_corners = True
+    softening = CORNER_SOFTENING
 
     def __post_init__(self) -> None:
         if unknown := set(dict(self.kinds)) - set(self._arguments()):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from jaxphylo.errors import require_count
 from jaxphylo.models.parameters import Basis, Parameter, Restriction, Scales
 from jaxphylo.models.priors import Prior
-from jaxphylo.models.rates.base import Context, Rate
+from jaxphylo.models.rates.base import CORNER_SOFTENING, Context, Rate
 
 # How far below zero a start is pushed, in the search's coordinates: just under in a valley, further at an end.
 _VALLEY_DEPTH, _END_DEPTH = (0.15, 1.2), (0.0, 4.0)
@@ -28,7 +28,7 @@ class Polynomial(Rate):
     """c0 + c1·y + c2·y² + ..., with negative values cut to 0."""
 
     degree: int = 2
-    has_corners = True
+    softening = CORNER_SOFTENING
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "degree", require_count("degree", self.degree, 0, 20))

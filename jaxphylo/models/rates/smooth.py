@@ -9,7 +9,7 @@ from jax import Array
 from jaxphylo.errors import require_count
 from jaxphylo.models.parameters import Basis, Parameter, Restriction, Scales
 from jaxphylo.models.priors import Normal
-from jaxphylo.models.rates.base import Context, Rate
+from jaxphylo.models.rates.base import FEW_STARTS, Context, Rate
 
 _SLOPE_SD = 1.5  # of the default prior, in log rate per standard deviation of the tips
 
@@ -18,7 +18,7 @@ _SLOPE_SD = 1.5  # of the default prior, in log rate per standard deviation of t
 class Constant(Rate):
     """q"""
 
-    has_many_peaks = False
+    starts = FEW_STARTS
 
     def parameters(self, scales: Scales) -> list[Parameter]:
         return [scales.parameter("q", "rate")]
@@ -38,7 +38,7 @@ def _log_rate(name: str, scales: Scales) -> Parameter:
 class LogLinear(Rate):
     """exp(a + b·y)"""
 
-    has_many_peaks = False
+    starts = FEW_STARTS
 
     def parameters(self, scales: Scales) -> list[Parameter]:
         size, prior = 1 / scales.range, Normal(0, _SLOPE_SD / scales.sd)
@@ -84,5 +84,3 @@ class Spline(Rate):
 
     def simpler(self, scales: Scales) -> list[Restriction]:
         return [Restriction(tied={f"s{knot}": "s0" for knot in range(1, self.knots)})]
-
-

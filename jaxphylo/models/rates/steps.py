@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxphylo.models.parameters import Parameter, Restriction, Scales
-from jaxphylo.models.rates.base import Context, Fitted, Rate, Remark
+from jaxphylo.models.rates.base import CORNER_SOFTENING, Context, Fitted, Rate, Remark
 
 _USUAL_STEEPNESS = 3.0  # the default prior's median of B, times the tips' standard deviation
 _FINEST_RISE = 0.15  # of the points' spacing: a logistic curve of this width has the spread of one cell
@@ -55,7 +55,12 @@ class Sigmoid(Rate):
         steepest = slope.bounds[1]
         # A negative slope only swaps q0 and q1.
         rising = replace(slope, bounds=(0.0, steepest), plausible=(steepest / 25, steepest), prior=prior)
-        return [scales.parameter("q0", "rate"), scales.parameter("q1", "rate"), rising, scales.parameter("M", "location")]
+        return [
+            scales.parameter("q0", "rate"),
+            scales.parameter("q1", "rate"),
+            rising,
+            scales.parameter("M", "location"),
+        ]
 
     def at(self, values: Array, y: Array, context: Context) -> Array:
         q0, q1, slope, middle = values
@@ -90,7 +95,7 @@ class Sigmoid(Rate):
 class Step(Rate):
     """q0 below M, and q1 from M up."""
 
-    has_corners = True
+    softening = CORNER_SOFTENING
 
     def parameters(self, scales: Scales) -> list[Parameter]:
         return [
@@ -121,5 +126,3 @@ class Step(Rate):
 
     def simpler(self, scales: Scales) -> list[Restriction]:
         return [Restriction({"M": scales.middle}, {"q1": "q0"})]
-
-

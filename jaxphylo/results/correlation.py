@@ -11,13 +11,12 @@ from tqdm import tqdm
 from jaxphylo.data.files import FilePath
 from jaxphylo.errors import require_count
 from jaxphylo.inference.comparison import compare
-from jaxphylo.inference.fitting import fit
-from jaxphylo.inference.resampling import BootstrapTest, bootstrap_test
-from jaxphylo.inference.result import Fit
+from jaxphylo.inference.resampling import MonteCarloTest, bootstrap_test
 from jaxphylo.models.base import Model
 from jaxphylo.models.continuous_mk import ContinuousMk
 from jaxphylo.models.diffusions import MultiBM, MultiOU
 from jaxphylo.models.discrete import Pagel
+from jaxphylo.results.fits import Fit, fit
 
 
 class ChiSquareTest(NamedTuple):
@@ -48,7 +47,7 @@ def _fit_all(models: dict[str, Model], seed: int, progress: bool) -> dict[str, F
 class CorrelationTest:
     fits: dict[str, Fit]
     loglinear: ChiSquareTest
-    sigmoid: BootstrapTest
+    sigmoid: MonteCarloTest
 
     @property
     def table(self) -> pd.DataFrame:

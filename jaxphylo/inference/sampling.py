@@ -1,0 +1,103 @@
+"""Draws from a fit's posterior, and what they say about its rates."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from jaxphylo.engine.runtime import in_float64
+from jaxphylo.errors import InputError, require_count
+from jaxphylo.inference import importance
+from jaxphylo.inference.climbing import curvature
+from jaxphylo.inference.estimate import Estimate
+from jaxphylo.inference.many import central
+from jaxphylo.inference.search import Search
+from jaxphylo.inference.threads import in_threads
+from jaxphylo.models.base import Model
+
+_BATCH = 64  # parameter sets per call on a CPU; a GPU takes a whole round
+_WIDEST = 3.0  # standard deviation of the first proposal, in the problem's coordinates
+_CAUTION = 1.2  # the first proposal is this much wider than the peak
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Draws:
+    fit: Estimate
+    draws: pd.DataFrame  # one row per equally weighted draw, one column per parameter
+    effective_size: float
+    pareto_k: float
+    reliable: bool  # whether both checks passed
+    evaluations: int
+
+    @property
+    def model(self) -> Model:
+        return self.fit.model
+
+    def intervals(self, level: float = 0.95) -> pd.DataFrame:
+        """The median and the central interval of each parameter."""
+        return central(self.draws, level).rename_axis("parameter")
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """`intervals`, with each parameter's mean and standard deviation."""
+        return self.intervals(level).assign(mean=self.draws.mean(), sd=self.draws.std())
+
+    def rates(self, at: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """The median and the central interval of each rate, at values `at` of the trait that it depends on."""
+        model = self.model
+        points = np.atleast_1d(np.asarray(model.rate_points() if at is None else at, dtype=float))
+        curves = model.curves(self.draws.to_numpy(), points).reshape(len(self.draws), -1)
+        index = pd.MultiIndex.from_product([model.declared.labels, points], names=["rate", model.axis])
+        return central(pd.DataFrame(curves), level).set_axis(index)
+
+    def probability_of_rise(self) -> pd.Series:
+        """For each rate, that it is higher at a high value of the trait than at a low one."""
+        model = self.model
+        if not (points := list(model.landmarks().values())):
+            raise InputError(f"The rates of the {model.title} model do not vary with a trait.")
+        curves = model.curves(self.draws.to_numpy(), np.array(points))
+        rising = (1 + np.sign(curves[..., -1] - curves[..., 0])).mean(0) / 2
+        return pd.Series(rising, model.declared.labels, name="P(rise)")
+
+    def to_arviz(self) -> Any:
+        """The draws as one chain of ArviZ's. They are resampled, so use `effective_size` here, not ArviZ's."""
+        try:
+            import arviz  # optional
+        except ImportError:
+            raise InputError("This needs ArviZ. Install jaxphylo's arviz extra.") from None
+        return arviz.convert_to_inference_data({name: column.to_numpy()[None] for name, column in self.draws.items()})
+
+
+@in_float64
+def draw(fit: Estimate, count: int, seed: int) -> Draws:
+    if not isinstance(fit, Estimate):
+        raise InputError(f"posterior needs a fit, not {type(fit).__name__}.")
+    if not fit.n_params:
+        raise InputError("This fit has no free parameters to draw.")
+    count, rng = require_count("draws", count), np.random.default_rng(require_count("seed", seed, 0))
+    if seed not in fit.cache.setdefault("samples", {}):
+        fit.cache["samples"][seed] = _sample(fit, np.random.default_rng([seed, 1]))
+    space, found = fit.cache["samples"][seed]
+    draws = pd.DataFrame(space.theta(found.resampled(count, rng)), columns=fit.model.names).rename_axis("draw")
+    return Draws(fit, draws, found.effective, found.pareto_k, found.reliable, len(found.points))
+
+
+def _sample(fit: Estimate, rng: np.random.Generator) -> tuple[Any, importance.Sample]:
+    problem, model = fit.problem, fit.model
+    defaults = {name: prior for name, prior in model.declared.priors.items() if name in problem.space.free}
+    peaks = [(fit.height, fit.theta), *fit.other_peaks]
+    if missing := {name: prior for name, prior in defaults.items() if name not in fit.priors}:
+        problem = replace(problem, priors=missing | fit.priors)
+        found = Search().run(problem, None, [fit.params], 0)
+        peaks = [(peak.height, peak.theta) for peak in (found.best, *found.others)]
+    centres = np.array([problem.space.z(np.array(theta)) for _, theta in peaks])
+    covariances = np.linalg.inv([curvature(problem.survey, z, least=_WIDEST**-2) for z in centres])
+    shares = softmax([height / 2 for height, _ in peaks])  # a lower peak may be wider
+    first = importance.Mixture(shares, centres, _CAUTION * np.linalg.cholesky(covariances))
+
+    def log_density(points: np.ndarray) -> np.ndarray:
+        batches = np.split(points, 1 if model.gpu else len(points) // _BATCH)
+        return np.concatenate(in_threads(problem.log_posterior, batches))
+
+    return problem.space, importance.sample(log_density, first, rng)

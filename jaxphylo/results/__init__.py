@@ -1,0 +1,1 @@
+"""The entry points that fit and test, and their results, whose methods reach every layer below."""
