@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from jaxphylo.engine.lanes import Lanes, compile_lanes
 
 # The unrefined grid. Each number was chosen against far finer grids, on the cases in docs/engine.md.
-_POINTS, _REACH = 16, 3.5  # the outer points' z, which grows by a half with each doubling of the points
-_STOPS_PER_EDGE = (8, 32)  # on an edge of the mean length: at least, and at most
+_POINTS, _REACH = 12, 3.2  # the outer points' z, which grows by a half with each doubling of the points
+_STOPS_PER_EDGE = (9, 32)  # on an edge of the mean length: at least, and at most
 _STOPS_PER_HEIGHT = 64  # small trees have long edges, over which the trait moves far
 _LENGTH_POWER = 0.65  # the trait is vaguer on long edges, so their steps can be longer
 _TIP_STOPS = 3  # extra, because fast switching forgets all but the last moments before a tip
@@ -121,10 +121,15 @@ def by_lane(lanes: Lanes, rows: NDArray, values: NDArray, idle: float) -> NDArra
 Switcher = Callable[[Array, Array, Array], Callable[[int, list[Array]], list[Array]]]
 
 
+def across(per_lane: Array, points: int) -> Array:
+    """Repeat a last axis of length 1. As a product, its derivative is a product too, which XLA vectorises."""
+    return per_lane @ jnp.ones((1, points))
+
+
 def advance(chain: Chain, switcher: Switcher, stops: Stops, vectors: Array) -> Array:
     evidence, dwell, mean, spread, lag = (part[..., None] for part in stops)
-    switch = switcher(mean + spread * chain.z, spread * (chain.z[1] - chain.z[0]), dwell)
-    fading = jnp.exp(-lag * chain.decay)
+    switch = switcher(across(mean, len(chain.z)) + spread @ chain.z[None], spread * (chain.z[1] - chain.z[0]), dwell)
+    fading = jnp.exp(-lag @ chain.decay[None])
     vectors *= evidence
     for stop in range(len(dwell)):
         vectors = chain.move(jnp.stack(switch(stop, list(vectors))), fading[stop])

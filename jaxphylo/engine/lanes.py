@@ -61,14 +61,17 @@ def compile_lanes(parent: NDArray, leaves: int, widest: int, phases: int, points
 
 
 class Inside(NamedTuple):
-    messages: Array  # (batches + 1, phases, width, points) the vector at the top of each piece
+    messages: Array  # (phases, rows + width, points) the vector at the top of each piece
     peaks: Array  # (batches, width) what the rescaling divided out of each product
 
 
 def _rows(store: Array, rows: Array) -> Array:
-    """(phases, width, points) from a store of batches."""
-    batch, lane = jnp.divmod(rows.astype(jnp.uint32), jnp.uint32(store.shape[2]))
-    return store.at[batch, :, lane].get(mode="promise_in_bounds", wrap_negative_indices=False).swapaxes(0, 1)
+    """(phases, width, points) from a store of all rows."""
+    return store.at[:, rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _written(store: Array, step: Array, batch: Array) -> Array:
+    return lax.dynamic_update_slice_in_dim(store, batch, step * batch.shape[1], 1, allow_negative_indices=False)
 
 
 def _product(lanes: Lanes, messages: Array, step: Array) -> Array:
@@ -86,9 +89,10 @@ def inside(lanes: Lanes, advance: Advance, pieces: Any) -> Inside:
         peak = lax.stop_gradient(product).max((0, 2))
         peak = jnp.where(peak > 0, peak, 1.0)
         message = advance(_batch(pieces, step), product * (1 / peak)[:, None])
-        return Inside(put(state.messages, step, message), put(state.peaks, step, peak))
+        return Inside(_written(state.messages, step, message), put(state.peaks, step, peak))
 
-    messages = jnp.ones((len(lanes.parent) + 1, *lanes.ones.shape))
+    phases, width, points = lanes.ones.shape
+    messages = jnp.ones((phases, lanes.parent.size + width, points))
     return lax.fori_loop(0, lanes.steps, run, Inside(messages, jnp.ones(lanes.parent.shape)))
 
 
@@ -97,7 +101,7 @@ def _close(lanes: Lanes, closing: Closing, found: Inside, root: Array) -> Array:
 
 
 def _root(lanes: Lanes, found: Inside) -> Array:
-    return take(found.messages, lanes.steps - 1)[:, 0]
+    return found.messages[:, (lanes.steps - 1) * lanes.parent.shape[1]]
 
 
 class Outside(NamedTuple):
@@ -136,13 +140,13 @@ def outside(
         )
         by_shared, by_own, below = pull(above)
         return Outside(
-            put(state.cotangents, step, below * scale),
+            _written(state.cotangents, step, below * scale),
             jax.tree.map(jnp.add, state.by_advance, by_shared),
             jax.tree.map(lambda stack, part: put(stack, step, part), state.by_pieces, by_own),
         )
 
     # Idle lanes read the first of the extra rows, and the root reads the second.
-    cotangents = jnp.zeros_like(found.messages).at[-1, :, 1].set(seed)
+    cotangents = jnp.zeros_like(found.messages).at[:, lanes.parent.size + 1].set(seed)
     blank = jax.tree.map(jnp.zeros_like, (shared, _varying(pieces, wanted[1])[0]))
     return lax.fori_loop(0, lanes.steps, run, Outside(cotangents, *blank))
 
@@ -187,6 +191,6 @@ def posterior(
     weights = root_weights(root := _root(lanes, found))
     unwanted = [False] * len(jax.tree.leaves(pieces))
     back = outside(lanes, advance, pieces, found, weights / (weights * root).sum(), (wanted, unwanted))
-    below = jax.vmap(lambda step: _product(lanes, found.messages, step))(jnp.arange(len(lanes.parent)))
-    by_row = (part.swapaxes(1, 2).reshape(-1, *root.shape) for part in (below, back.cotangents[:-1]))
-    return Posterior(next(by_row), next(by_row), back.by_advance)
+    left, right = (_rows(found.messages, lanes.inputs[:, side].ravel()) for side in (0, 1))
+    cotangents = back.cotangents[:, : lanes.parent.size]
+    return Posterior((left * right).swapaxes(0, 1), cotangents.swapaxes(0, 1), back.by_advance)

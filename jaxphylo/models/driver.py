@@ -60,11 +60,11 @@ class ExactTips:
     def summary(self, theta: Array) -> Summary:
         return self.unit.at_rate(theta[0])
 
-    def follow(self, theta: Array, limits: Array) -> tuple[Summary, Start, Path, Array]:
-        """Also gives the factor by which to multiply the path's spread."""
+    def follow(self, theta: Array, limits: Array) -> tuple[Summary, Start, Path]:
         summary = self.summary(theta)
         assert self.path is not None
-        return summary, Start(summary.mean, jnp.sqrt(summary.variance)), self.path, jnp.sqrt(theta[0])
+        path = self.path._replace(spread=self.path.spread * jnp.sqrt(theta[0]))
+        return summary, Start(summary.mean, jnp.sqrt(summary.variance)), path
 
 
 @jax.tree_util.register_dataclass
@@ -118,7 +118,7 @@ class Driver:
     def summary(self, theta: Array) -> Summary:
         return by_forward_mode(lambda own, driver: driver._ascend(own)[0])(self.motion.own(theta), self)
 
-    def follow(self, theta: Array, limits: Array) -> tuple[Summary, Start, Path, Array]:
+    def follow(self, theta: Array, limits: Array) -> tuple[Summary, Start, Path]:
         assert self.layout is not None
         own, rows, time = self.motion.own(theta), self.layout.node, self.layout.time
         passes = by_forward_mode(lambda own, driver, limits: driver._both_passes(own, limits))
@@ -126,7 +126,7 @@ class Driver:
         since = (self.since - self.schedule.length)[rows] + time
         mean, spread, lag = along(jax.tree.map(lambda part: part[rows], bridges), self._clock(own, since, time), jnp)
         optimum, growth = self._growth(own, since[:, :-1])
-        return summary, start, Path(optimum + growth * mean, growth * spread, lag), jnp.ones(())
+        return summary, start, Path(optimum + growth * mean, growth * spread, lag)
 
 
 class RootValues(NamedTuple):

@@ -40,27 +40,26 @@ class FollowingKernel:
     limits: Array  # (2,) of the root's value
     switching: Switching = field(metadata=STATIC)
 
-    def _follow(self, theta: Array) -> tuple[Summary, Start, Stops, Array]:
-        summary, start, path, scale = self.driver.follow(theta, self.limits)
-        return summary, start, Stops(self.evidence, self.dwell, *path), scale
+    def _follow(self, theta: Array) -> tuple[Summary, Start, Stops]:
+        summary, start, path = self.driver.follow(theta, self.limits)
+        return summary, start, Stops(self.evidence, self.dwell, *path)
 
     def _prior(self, theta: Array, points: Array) -> Array:
         return self.rule.prior(self.switching.matrix(theta, self.context, points))
 
     def loglik(self, theta: Array) -> Array:
-        summary, start, stops, scale = self._follow(theta)
+        summary, start, stops = self._follow(theta)
         root, z = root_values(summary, self.limits), self.chain.z
         position = ((root.points - start.centre) / start.spread - z[0]) / (z[1] - z[0])
         switcher = Partial(partial(Switching.switcher, self.switching), theta, self.context)
-        step = Partial(advance, self.chain._replace(z=scale * z), switcher)
+        step = Partial(advance, self.chain, switcher)
         close = closing(self.rule, self._prior(theta, root.points), root, position)
         return lanes.log_likelihood(self.lanes, step, stops, close)
 
     @program
     def followed(self, theta: Array) -> Followed:
         """For a kernel with one stop in each piece."""
-        summary, start, stops, scale = self._follow(theta)
-        stops = stops._replace(spread=scale * stops.spread)
+        summary, start, stops = self._follow(theta)
         points, spacing = start.centre + start.spread * self.chain.z, start.spread * (self.chain.z[1] - self.chain.z[0])
         within = jnp.clip(jnp.minimum(points - self.limits[0], self.limits[1] - points) / spacing + 0.5, 0, 1)
         density = jnp.where(within > 0, relative_density(summary, points, start.centre), 0.0)

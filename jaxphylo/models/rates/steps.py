@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxphylo.engine.following import across
 from jaxphylo.models.parameters import Parameter, Restriction, Scales
 from jaxphylo.models.rates.base import CORNER_SOFTENING, Context, Fitted, Rate, Remark
 
@@ -75,7 +76,7 @@ class Sigmoid(Rate):
         q0, q1, slope, middle = values
         # The fourth power leaves alone a curve that the points resolve.
         slope *= lax.rsqrt(jnp.sqrt(1 + (_FINEST_RISE * spacing * slope) ** 4))
-        return _logistic(q0, q1, slope * (y - middle))
+        return self.at([across(jnp.broadcast_to(value, spacing.shape), y.shape[-1]) for value in (q0, q1, slope, middle)], y, context)
 
     def simpler(self, scales: Scales) -> list[Restriction]:
         return [Restriction({"B": 8 / scales.range, "M": scales.middle}, {"q1": "q0"})]
