@@ -116,7 +116,9 @@ def _varying(tree: Any, chosen: list[bool]) -> tuple[list[Array], Callable[[list
 
     def rebuild(given: list[Array]) -> Any:
         supply = iter(given)
-        return jax.tree.unflatten(structure, [next(supply) if new else leaf for leaf, new in zip(leaves, chosen, strict=True)])
+        return jax.tree.unflatten(
+            structure, [next(supply) if new else leaf for leaf, new in zip(leaves, chosen, strict=True)]
+        )
 
     return [leaf for leaf, new in zip(leaves, chosen, strict=True) if new], rebuild
 

@@ -101,7 +101,9 @@ def fit_trees(
     sample = [as_tree(tree) for tree in trees]
     if not sample:
         raise InputError("The sample has no trees.")
-    posed: dict[str, Any] = {name: options.pop(name) for name in ("prior", "fixed", "tied", "bounds") if name in options}
+    posed: dict[str, Any] = {
+        name: options.pop(name) for name in ("prior", "fixed", "tied", "bounds") if name in options
+    }
     pose(model, **posed)
     search = Options(**options)
     search.own_starts(model)

@@ -76,7 +76,11 @@ class Sigmoid(Rate):
         q0, q1, slope, middle = values
         # The fourth power leaves alone a curve that the points resolve.
         slope *= lax.rsqrt(jnp.sqrt(1 + (_FINEST_RISE * spacing * slope) ** 4))
-        return self.at([across(jnp.broadcast_to(value, spacing.shape), y.shape[-1]) for value in (q0, q1, slope, middle)], y, context)
+        return self.at(
+            [across(jnp.broadcast_to(value, spacing.shape), y.shape[-1]) for value in (q0, q1, slope, middle)],
+            y,
+            context,
+        )
 
     def simpler(self, scales: Scales) -> list[Restriction]:
         return [Restriction({"B": 8 / scales.range, "M": scales.middle}, {"q1": "q0"})]
