@@ -3,6 +3,8 @@
 import itertools
 from pathlib import Path
 
+import numpy as np
+
 import jaxphylo as jp
 
 CASES = Path(__file__).parents[1] / "tests" / "data" / "reference"
@@ -64,3 +66,13 @@ def truth_data(name, seed):
         if _FEWEST_IN_A_STATE <= traits["x"].sum() <= len(traits) - _FEWEST_IN_A_STATE:
             break
     return generating, traits
+
+
+def truth_points(traits):
+    return np.quantile(traits["y"], np.linspace(0.025, 0.975, 20))
+
+
+def distance(fitted, true, tree):
+    """The root mean square of log(fitted / true rate), after adding the rate of one change on the whole tree."""
+    least = 1 / tree.total_length
+    return float(np.sqrt(np.mean(np.log((fitted.to_numpy() + least) / (true.to_numpy() + least)) ** 2)))

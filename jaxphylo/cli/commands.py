@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import click
@@ -111,37 +112,48 @@ def fit(given: Any) -> None:
             jp.write_table(many.table, given.table)
 
 
+def _check_folder(folder: str) -> None:
+    try:
+        Path(folder).expanduser().mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {folder}: {error.strerror or error}.") from None
+    for path in [Path(folder, "sigmoid.json"), *Path(folder).expanduser().glob("*.json")]:
+        outputs.check(SimpleNamespace(save=path), [])
+
+
 def test(given: Any) -> None:
     outputs.check(given, [given.tree, *given.traits])
     if not given.discrete or bool(given.continuous) == bool(given.second):
         raise InputError("Give --discrete, and either --continuous or --second.")
-    (tree,) = inputs.trees(given)
-    keywords = inputs.columns(given, tree) | arguments.settings(given)
+    if given.all_trees and any([given.reverse, given.folder, given.plot]):
+        raise InputError("--all-trees gives a table of p-values. Use --tree-index to compare, save or plot fits.")
+    if given.table and not given.all_trees:
+        raise InputError("--table needs --all-trees.")
+    trees = inputs.trees(given)
+    keywords = inputs.columns(given, trees[0]) | arguments.settings(given)
     if given.second:
-        arguments.require_applicable(
-            jp.Pagel,
-            [*keywords, *(name for name in ("reverse", "checkpoint", "scheduler") if getattr(given, name))],
-        )
-        result = jp.pagel_test(tree, seed=given.seed, **keywords)
-        data = {"p_value": result.p_value}
-    else:
-        with _many_options(given) as running:
-            result = jp.correlation_test(
-                tree,
-                replicates=given.replicates,
-                seed=given.seed,
-                reverse=given.reverse,
-                **running,
-                **keywords,
-            )
-        sigmoid = {
-            name: getattr(result.sigmoid, name) for name in ("statistic", "p_value", "monte_carlo_error", "failures")
-        }
-        sigmoid["replicates"] = len(result.sigmoid.null_statistics)
-        data = {"loglinear": result.loglinear._asdict(), "sigmoid": sigmoid, "conclusion": result.conclusion}
-    with printing(given) as out:
-        out.data = data | {"models": result.table, "fits": {name: as_data(one) for name, one in result.fits.items()}}
-        out.texts = [result]
+        unused = ["reverse"] if given.all_trees else ["reverse", "checkpoint", "scheduler"]
+        arguments.require_applicable(jp.Pagel, [*keywords, *(name for name in unused if getattr(given, name))])
+    if given.folder:
+        _check_folder(given.folder)
+    result: Any
+    with _many_options(given) as running, printing(given) as out:
+        running |= {"replicates": given.replicates, "seed": given.seed}
+        if given.all_trees:
+            text = result = jp.association_on_trees(trees, **running, **keywords)
+        elif given.second:
+            text = result = jp.pagel_test(trees[0], seed=given.seed, **keywords)
+        else:
+            early = None if given.as_json else lambda table: click.echo(f"{table}\n")
+            result = jp.correlation_test(trees[0], reverse=given.reverse, on_table=early, **running, **keywords)
+            text = result.verdict()
+        out.data, out.texts = result.as_data(), [text]
+        if given.table:
+            jp.write_table(result.table, given.table)
+        if given.folder:
+            result.save(given.folder)
+        if given.plot:
+            outputs.save_picture(result.plot, given.plot)
 
 
 def simulate(given: Any) -> None:

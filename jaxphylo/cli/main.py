@@ -64,10 +64,15 @@ def fit(**given: Any) -> None:
 @main.command()
 @input_options.data
 @options.settings
-@click.option("--replicates", type=click.IntRange(1), default=99, show_default=True, help="Of the bootstrap test.")
+@click.option("--replicates", type=click.IntRange(1), default=499, show_default=True, help="Random flips.")
+@options.classes
 @click.option("--reverse", is_flag=True, help="Add the models in which the discrete trait drives the continuous one.")
 @options.seed
+@click.option("--all-trees", is_flag=True, help="Test on every tree of a sample.")
+@click.option("--table", type=options.OUTPUT, help="Write the p-values of --all-trees as CSV.")
 @options.many
+@click.option("--save", "folder", type=click.Path(file_okay=False), help="Save each fit in this folder, as JSON.")
+@options.plot
 @options.as_json
 def test(**given: Any) -> None:
     """Test whether --continuous (or --second) affects --discrete."""

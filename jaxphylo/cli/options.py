@@ -22,6 +22,8 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON o
 seed = click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 states = click.option("--states", metavar="A,B,...", help="The discrete states, in order.")
 motion = click.option("--motion", type=click.Choice(["bm", "ou"]), help="Of the continuous predictor.  [default: bm]")
+classes = click.option("--classes", type=int, help="Hidden rate classes.")
+plot = click.option("--plot", type=OUTPUT, help="Draw the fitted rates (.png, .pdf, .svg).")
 tree_index = click.option("--tree-index", type=click.IntRange(0), help="Which tree of a sample to use, from 0.")
 
 settings = group(
@@ -41,7 +43,7 @@ model = group(
     ),
     click.option("--degree", metavar="N[,M]", help="Of the polynomials, forward and backward.  [default: 2]"),
     click.option("--rates", type=click.Choice(["ER", "SYM", "ARD"]), help="Which constant rates are equal."),
-    click.option("--classes", type=int, help="Hidden rate classes."),
+    classes,
     click.option("--dependent", type=click.Choice(["neither", "first", "second", "both"]), help="Of Pagel's traits."),
     click.option("--limits", type=float, nargs=2, metavar="LOW HIGH", help="Walls of bounded-bm and fpk."),
 )
@@ -55,7 +57,7 @@ reports = group(
         "--posterior", is_flag=True, help="Add intervals from posterior draws, as --plot does for a penalised fit."
     ),
     click.option("--draws", type=OUTPUT, help="Write those draws as CSV."),
-    click.option("--plot", type=OUTPUT, help="Draw the fitted rates (.png, .pdf, .svg)."),
+    plot,
     click.option(
         "--ancestral",
         type=OUTPUT,

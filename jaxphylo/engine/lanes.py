@@ -62,7 +62,7 @@ def compile_lanes(parent: NDArray, leaves: int, widest: int, phases: int, points
 
 class Inside(NamedTuple):
     messages: Array  # (phases, rows + width, points) the vector at the top of each piece
-    peaks: Array  # (batches, width) what the rescaling divided out of each product
+    peaks: Array  # (batches, width, 1 or points) what the rescaling divided out of each product
 
 
 def _rows(store: Array, rows: Array) -> Array:
@@ -83,17 +83,19 @@ def _batch(pieces: Any, step: Array) -> Any:
     return jax.tree.map(lambda array: take(array, step), pieces)
 
 
-def inside(lanes: Lanes, advance: Advance, pieces: Any) -> Inside:
+def inside(lanes: Lanes, advance: Advance, pieces: Any, apart: bool = False) -> Inside:
+    """With `apart`, each point is a problem of its own, and is rescaled alone."""
+
     def run(step: Array, state: Inside) -> Inside:
         product = _product(lanes, state.messages, step)
-        peak = lax.stop_gradient(product).max((0, 2))
+        peak = lax.stop_gradient(product).max(0 if apart else (0, 2)).reshape(width, -1)
         peak = jnp.where(peak > 0, peak, 1.0)
-        message = advance(_batch(pieces, step), product * (1 / peak)[:, None])
+        message = advance(_batch(pieces, step), product * (1 / peak))
         return Inside(_written(state.messages, step, message), put(state.peaks, step, peak))
 
     phases, width, points = lanes.ones.shape
     messages = jnp.ones((phases, lanes.parent.size + width, points))
-    return lax.fori_loop(0, lanes.steps, run, Inside(messages, jnp.ones(lanes.parent.shape)))
+    return lax.fori_loop(0, lanes.steps, run, Inside(messages, jnp.ones((*lanes.parent.shape, points if apart else 1))))
 
 
 def _close(lanes: Lanes, closing: Closing, found: Inside, root: Array) -> Array:
@@ -132,7 +134,7 @@ def outside(
     def run(done: Array, state: Outside) -> Outside:
         step = lanes.steps - 1 - done
         own, with_own = _varying(_batch(pieces, step), wanted[1])
-        scale = (1 / take(found.peaks, step))[:, None]
+        scale = 1 / take(found.peaks, step)
         above = _rows(state.cotangents, take(lanes.parent, step)) * _rows(found.messages, take(lanes.sibling, step))
         _, pull = jax.vjp(
             lambda shared, own, vectors: with_shared(shared)(with_own(own), vectors),
@@ -177,6 +179,16 @@ def _log_likelihood_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 
 
 log_likelihood.defjvp(_log_likelihood_jvp, symbolic_zeros=True)
+
+
+def side_by_side(lanes: Lanes, advance: Advance, pieces: Any, wanted: list[bool]) -> tuple[Array, list[Array]]:
+    """When each point is a problem of its own: their log-likelihoods under a flat root, up to a constant, and the
+    derivative of their sum by each wanted leaf of `advance`."""
+    found = inside(lanes, advance, pieces, apart=True)
+    total = (root := _root(lanes, found)).sum(0)
+    unwanted = [False] * len(jax.tree.leaves(pieces))
+    back = outside(lanes, advance, pieces, found, jnp.ones_like(root) / total, (wanted, unwanted))
+    return jnp.log(total) + jnp.log(found.peaks).sum((0, 1)), back.by_advance
 
 
 class Posterior(NamedTuple):

@@ -93,6 +93,7 @@ class Sample(NamedTuple):
     weights: NDArray
     effective: float
     pareto_k: float
+    proposal: Mixture  # the last
 
     @property
     def reliable(self) -> bool:
@@ -114,7 +115,7 @@ def sample(log_density: Callable[[NDArray], NDArray], first: Mixture, rng: np.ra
         proposed = np.append(earlier, logsumexp([one.log_density(new) for one in proposals], axis=0))
         points, target = np.vstack([points, new]), np.append(target, log_density(new))
         weights = softmax(target - proposed)
-        found = Sample(points, weights, effective_size(weights), pareto_k(weights))
+        found = Sample(points, weights, effective_size(weights), pareto_k(weights), proposals[-1])
         if len(proposals) == _MOST_ROUNDS or (found.reliable and len(proposals) >= _LEAST_ROUNDS):
             return found
         proposals.append(_fitted(points, target - proposed, rng))

@@ -1,10 +1,12 @@
 """Draws from a fit's posterior, and what they say about its rates."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.special import softmax
 
 from jaxphylo.engine.runtime import in_float64
@@ -13,11 +15,13 @@ from jaxphylo.inference import importance
 from jaxphylo.inference.climbing import curvature
 from jaxphylo.inference.estimate import Estimate
 from jaxphylo.inference.many import central
+from jaxphylo.inference.problem import Problem
 from jaxphylo.inference.search import Search
 from jaxphylo.inference.threads import in_threads
 from jaxphylo.models.base import Model
 
 _BATCH = 64  # parameter sets per call on a CPU; a GPU takes a whole round
+_CHECKS, _SURVEY_ERROR = 32, 0.15  # draws on which a survey is checked; it may err as much as chance moves an end
 _WIDEST = 3.0  # standard deviation of the first proposal, in the problem's coordinates
 _CAUTION = 1.2  # the first proposal is this much wider than the peak
 
@@ -96,8 +100,19 @@ def _sample(fit: Estimate, rng: np.random.Generator) -> tuple[Any, importance.Sa
     shares = softmax([height / 2 for height, _ in peaks])  # a lower peak may be wider
     first = importance.Mixture(shares, centres, _CAUTION * np.linalg.cholesky(covariances))
 
-    def log_density(points: np.ndarray) -> np.ndarray:
-        batches = np.split(points, 1 if model.gpu else len(points) // _BATCH)
-        return np.concatenate(in_threads(problem.log_posterior, batches))
+    found = importance.sample(partial(_log_density, problem.survey), first, rng)
+    if problem.survey is not problem and not _survey_error(problem, found.resampled(_CHECKS, rng)) <= _SURVEY_ERROR:
+        found = importance.sample(partial(_log_density, problem), found.proposal, rng)
+    return problem.space, found
 
-    return problem.space, importance.sample(log_density, first, rng)
+
+def _log_density(problem: Problem, points: NDArray) -> NDArray:
+    batches = np.split(points, 1 if problem.model.gpu else len(points) // _BATCH)
+    return np.concatenate(in_threads(problem.log_posterior, batches))
+
+
+def _survey_error(problem: Problem, points: NDArray) -> float:
+    """How unevenly the survey differs from the real likelihood over these draws. No mean of the posterior is off by
+    more than so many of its standard deviations."""
+    gaps = in_threads(lambda theta: problem.loglik(theta) - problem.survey.loglik(theta), problem.space.theta(points))
+    return float(np.std(gaps))
