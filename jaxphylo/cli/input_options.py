@@ -10,14 +10,20 @@ data = group(
     click.argument("tree", type=INPUT),
     click.argument("traits", type=INPUT, nargs=-1, required=True),
     click.option("--discrete", metavar="COLUMN", help="The discrete or ordered trait."),
-    click.option("--continuous", metavar="COLUMN", help="The continuous trait."),
+    click.option(
+        "--continuous",
+        metavar="COLUMN",
+        multiple=True,
+        help="The continuous trait, or log(COLUMN). Repeat it for several predictors.",
+    ),
     click.option("--second", metavar="COLUMN", help="A second binary trait, for Pagel's models."),
-    click.option("--log", is_flag=True, help="Take natural logs of the continuous trait, and convert --error."),
+    click.option("--log", is_flag=True, help="Take natural logs of each continuous trait, and convert --error."),
     states,
     click.option(
         "--error",
         metavar="COLUMN|SE|auto|estimate|none",
-        help="Standard errors of the continuous trait, in the table's units.  [default: auto]",
+        multiple=True,
+        help="Standard errors in the table's units: give it once, or once for each --continuous.  [default: auto]",
     ),
     click.option(
         "--unmatched",

@@ -1,6 +1,8 @@
 """The trees and columns that the command line names."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -46,28 +48,50 @@ def columns(given: Any, tree: Tree) -> dict[str, Any]:
             )
         return found[0]
 
-    data = {role: column(name) for role in ("discrete", "continuous", "second") if (name := getattr(given, role))}
-    if not data:
+    def error_choice(text: str) -> Any:
+        if text in _ERROR_WORDS:
+            return _ERROR_WORDS[text]
+        return column(text) if (size := as_number(text)) is None else size
+
+    def predictor(name: str, error: Any) -> tuple[pd.Series, Any]:
+        inside = None if named(name, str.casefold) else re.fullmatch(r"log\((.+)\)", name)
+        values = column(inside[1] if inside else name)
+        if not (inside or given.log):
+            return values, error
+        return _logs(values, tree), _relative(error, values, tree) if isinstance(error, float | pd.Series) else error
+
+    data = {role: column(name) for role in ("discrete", "second") if (name := getattr(given, role))}
+    if not (data or given.continuous):
         raise InputError("Name a trait's column with --discrete or --continuous.")
-    if given.error in ("auto", "none") and "continuous" not in data:
-        pass  # without a continuous trait, both mean what happens anyway
-    elif given.error in _ERROR_WORDS:
-        data["error"] = _ERROR_WORDS[given.error]
-    elif given.error:
-        data["error"] = column(given.error) if (size := as_number(given.error)) is None else size
-    if given.log:
-        values = data.get("continuous")
-        data["continuous"] = _logs(values, tree)
-        if isinstance(data.get("error"), float | pd.Series):
-            data["error"] = _relative(data["error"], values, tree)
+    if given.log and not given.continuous:
+        raise InputError("--log needs --continuous.")
+    choices = [error_choice(text) for text in given.error] or ["auto"]
+    if len(choices) not in (1, len(given.continuous)):
+        raise InputError("Give --error once, or once for each --continuous.")
+    if given.continuous:
+        values, errors = zip(*map(predictor, given.continuous, cycle(choices)), strict=True)
+        data["continuous"] = _side_by_side(values)
+        if given.error:
+            by_name = {one.name: error for one, error in zip(values, errors, strict=True)}
+            data["error"] = by_name if len(values) > 1 else errors[0]
+    elif set(given.error) - {"auto", "none"}:  # without a continuous trait, these two mean what happens anyway
+        data["error"] = choices[0]
     if given.second:
         data["first"] = data.pop("discrete", None)
     return data
 
 
-def _logs(values: pd.Series | None, tree: Tree) -> pd.Series:
-    if values is None:
-        raise InputError("--log needs --continuous.")
+def _side_by_side(values: Sequence[pd.Series]) -> pd.Series | pd.DataFrame:
+    """Columns of different tables keep their own rows, which are matched to the tips like any others."""
+    if len(values) == 1:
+        return values[0]
+    if len({one.name for one in values}) < len(values):
+        raise InputError(f"The predictors need different names, but are {listing(one.name for one in values)}.")
+    same_rows = all(one.index.equals(values[0].index) for one in values)
+    return pd.concat([one.to_frame() for one in values], axis=int(same_rows))
+
+
+def _logs(values: pd.Series, tree: Tree) -> pd.Series:
     numbers = values.map(as_number).astype(float)
     used = numbers.iloc[[row for rows in rows_by_name(tree, values).values() for row in rows]]
     if len(wrong := used[used <= 0]):

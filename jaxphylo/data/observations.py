@@ -1,7 +1,8 @@
 """A tree with its traits, matched and checked: all that a model knows about the data."""
 
+import copy
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -38,6 +39,8 @@ class Observations:
         self.columns: dict[str, Column] = {
             role: as_column(values, role) for role, values in given.items() if values is not None
         }
+        if isinstance(table := self.columns.get("continuous"), pd.DataFrame):
+            self.columns["continuous"] = table.rename_axis(columns=listing(table.columns))  # its name in messages
         self._rows = {role: rows_by_name(self.tree, column) for role, column in self.columns.items()}
         traits = [role for role in self.columns if role != "error"]
         for role in traits:
@@ -142,8 +145,21 @@ class Observations:
             )
         return numbers
 
+    def predictor(self, place: int, error: Any) -> "Observations":
+        """The data with only this column of the continuous traits, and its own `error`. The notes are shared."""
+        one = copy.copy(self)
+        one.columns = {"continuous": self.columns["continuous"].iloc[:, place]}
+        if isinstance(error, Mapping | pd.Series):
+            one.columns["error"] = as_column(error, "error")
+            one._rows = self._rows | {"error": rows_by_name(self.tree, one.columns["error"])}
+        return one
+
     @cached_property
     def _specimens(self) -> list[list[float]]:
+        if isinstance(table := self.columns["continuous"], pd.DataFrame):
+            raise InputError(
+                f"This model takes one continuous trait, not {name_of(table)}. ContinuousMk takes several."
+            )
         return self._numbers("continuous")
 
     @property
@@ -155,6 +171,8 @@ class Observations:
         tips = self.tree.tips
         if "error" not in self.columns:
             return np.full(len(tips), as_number(error), dtype=float)
+        if isinstance(self.columns["error"], pd.DataFrame):
+            raise InputError("One continuous trait takes one column of standard errors.")
         groups = self._numbers("error")
         advice = "Give each species one standard error, that of its mean."
         require_agreement(name_of(self.columns["error"]), tips, groups, groups, advice)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from jaxphylo.engine.schedule import Schedule
 
-_UNLINKED = 50.0  # a lag that leaves no correlation, as next to a known value
+UNLINKED = 50.0  # a lag that leaves no correlation, as next to a known value
 
 
 class Belief(NamedTuple):
@@ -78,7 +78,7 @@ def along(edge: Bridges, time: Any, xp: Any) -> tuple[Any, Any, Any]:
     earlier, later = clock[:, 1:] * kept[:, :-1], clock[:, :-1] * kept[:, 1:]
     linked, varies = (earlier > 0) & (later > 0), variance > 0
     lag = xp.where(
-        linked, (xp.log(xp.where(linked, later, 1.0)) - xp.log(xp.where(linked, earlier, 1.0))) / 2, _UNLINKED
+        linked, (xp.log(xp.where(linked, later, 1.0)) - xp.log(xp.where(linked, earlier, 1.0))) / 2, UNLINKED
     )
     spread = xp.where(varies, xp.sqrt(xp.where(varies, variance, 1.0)), 0.0)
     return mean[:, :-1], spread[:, :-1], lag

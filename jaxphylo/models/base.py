@@ -83,6 +83,7 @@ class Model:
     tolerance = 0.05  # the grid error that a fit accepts
     axis: str | None = None  # what the rates vary with, if anything
     continuous_ignores_discrete = False
+    relative: tuple[str, ...] = ()  # parameters of which only the ratios matter
     rule: RootRule
     _kernel: Kernel | None = None
 
@@ -103,7 +104,7 @@ class Model:
         columns = {role: arguments[role] for role in roles}
         if 0 < sum(column is None for column in columns.values()) < len(columns):
             raise InputError(f"{type(self).__name__} needs all of: {', '.join(roles)}.")
-        if isinstance(arguments.get("error"), Mapping | pd.Series):
+        if isinstance(arguments.get("error"), Mapping | pd.Series | pd.DataFrame):
             columns["error"] = arguments["error"]
         self.device, self.gpu = find_device(arguments["device"])
         self.data = Observations(arguments["tree"], arguments["unmatched"], **columns)
@@ -196,7 +197,20 @@ class Model:
     @property
     def observed(self) -> list[Discrete | Continuous]:
         """The traits, as they were read."""
-        return [trait for trait in (self.discrete, self.continuous) if trait]
+        return [trait for trait in (self.discrete, *self.predictors) if trait]
+
+    @property
+    def predictors(self) -> list[Continuous]:
+        """The continuous traits."""
+        return [self.continuous] if self.continuous else []
+
+    def tip_values(self, theta: NDArray) -> NDArray | None:
+        """The continuous value that the rates see at each tip; NaN where it is missing."""
+        return self.continuous.values if self.continuous else None
+
+    def weights(self, thetas: NDArray) -> pd.DataFrame:
+        """With several predictors: each one's weight (columns) on a common scale, for each parameter set (rows)."""
+        return pd.DataFrame()
 
     @property
     def levs(self) -> int | None:

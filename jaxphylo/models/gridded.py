@@ -23,8 +23,9 @@ from jaxphylo.models.kernels import Kernel
 from jaxphylo.models.motion import Brownian
 from jaxphylo.models.parameters import Parameter
 from jaxphylo.models.switching import Declaration
-from jaxphylo.models.tip_error import GAIN_NEEDED, tip_error_gain
+from jaxphylo.models.tip_error import read_with_error
 
+ROOT_STRETCH = 1.5  # an averaged root is uniform over this multiple of the data's range
 _BINNED_LEVS = 100  # phytools' default
 _MOST_SURVEYED_LEVS = 60  # a search on more bins than this is quicker on the automatic grid
 
@@ -67,16 +68,8 @@ class GriddedModel(Model):
         return error if isinstance(error, str) and error in ("auto", "estimate") else None
 
     def _with_tip_error(self) -> Continuous | None:
-        if self._error_choice != "auto":
-            return self.data.continuous(self.arguments.get("error"))
-        noisy = None if self.scheme == "binned" else self.data.continuous("estimate")
-        if noisy is None or self.data.has_specimens or (gain := tip_error_gain(self.tree, noisy.values)) < GAIN_NEEDED:
-            return self.data.continuous(None)
-        self.notes.append(
-            f"Close relatives differ in {noisy.name} more than Brownian motion explains (by {gain:,.1f} log-likelihood "
-            "units), so the tips' standard error is estimated, as `error`."
-        )
-        return noisy
+        exact = self._error_choice == "auto" and self.scheme == "binned"
+        return read_with_error(self.data, None if exact else self.arguments.get("error"))
 
     @property
     def estimates_error(self) -> bool:
@@ -163,7 +156,7 @@ class GriddedModel(Model):
     @property
     def root_range(self) -> tuple[float, float]:
         """Where the root's value lies under the rules that average over it."""
-        return self.walls or stretched(self.span, self.binned_stretch if self.scheme == "binned" else 1.5)
+        return self.walls or stretched(self.span, self.binned_stretch if self.scheme == "binned" else ROOT_STRETCH)
 
     def _on_grid(self, grid: Grid, **extra: Any) -> Any:
         tips = self._tip_beliefs()
@@ -232,7 +225,7 @@ class GriddedModel(Model):
 
     def data_like(self, states: pd.Series | None, values: pd.Series | None) -> dict[str, Any]:
         data = super().data_like(states, values)
-        if self.continuous and values is not None:
+        if self.predictors and values is not None:
             data["continuous"] = data["continuous"].where(data["continuous"].isna(), values)
         return data
 

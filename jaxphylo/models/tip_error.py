@@ -1,8 +1,11 @@
 """Whether a continuous trait's tips carry error, judged from that trait alone."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxphylo.data.observations import Continuous, Observations
 from jaxphylo.data.tree import Tree
 from jaxphylo.engine.gaussian import ascend
 
@@ -18,3 +21,17 @@ def tip_error_gain(tree: Tree, values: NDArray) -> float:
     found = ascend(tree.parent, tree.length, values, noise)[0]
     heights = -(found.contrasts * np.log(found.squares) + found.log_variances) / 2  # at the best sig2 for each
     return float(heights.max() - heights[0])
+
+
+def read_with_error(data: Observations, error: Any, named: str = ", as `error`") -> Continuous | None:
+    """The continuous trait. Under "auto", its error is to be estimated if it shows one, and a note says so."""
+    if not (isinstance(error, str) and error == "auto"):
+        return data.continuous(error)
+    noisy = data.continuous("estimate")
+    if noisy is None or data.has_specimens or (gain := tip_error_gain(data.tree, noisy.values)) < GAIN_NEEDED:
+        return data.continuous(None)
+    data.notes.append(
+        f"Close relatives differ in {noisy.name} more than Brownian motion explains (by {gain:,.1f} log-likelihood "
+        f"units), so the tips' standard error is estimated{named}."
+    )
+    return noisy

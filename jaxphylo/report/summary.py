@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxphylo.inference.estimate import Estimate
+from jaxphylo.inference.many import central
 from jaxphylo.inference.sampling import Draws
 from jaxphylo.models.base import Model
 from jaxphylo.text import paragraphs, table_text
@@ -30,6 +31,15 @@ def rate_table(fit: Estimate, draws: Draws | None = None) -> pd.DataFrame:
     if draws:
         table["P(rise)"] = [f"{chance:.3f}" for chance in draws.probability_of_rise()]
     return table
+
+
+def weight_table(fit: Estimate, draws: Draws | None = None) -> pd.DataFrame:
+    """Each predictor's weight on a common scale, with its 95% interval if there are draws. Empty for one predictor."""
+    table = fit.model.weights(fit.theta[None]).T
+    if table.empty:
+        return table
+    table = table.set_axis(["weight"], axis=1)
+    return table.join(central(fit.model.weights(draws.draws.to_numpy()), 0.95)[["lower", "upper"]]) if draws else table
 
 
 def remark(fit: Estimate, name: str) -> str:
@@ -68,7 +78,8 @@ def status(fit: Estimate, draws: Draws | None = None) -> list[str]:
 
 def heading(fit: Estimate) -> str:
     model = fit.model
-    traits = " and ".join(trait.name for trait in model.observed)
+    *others, last = [trait.name for trait in model.observed]
+    traits = " and ".join(filter(None, [", ".join(others), last]))
     return (
         f"{type(model).__name__} fit of {traits} on {model.tree.n_tips:,} tips: {model.title}, {model.rule.kind} root"
     )
@@ -77,8 +88,11 @@ def heading(fit: Estimate) -> str:
 def summary(fit: Estimate, draws: Draws | None = None) -> str:
     model = fit.model
     lines = [heading(fit), *paragraphs(census(model), "  "), ""]
+    with_draws = ", with 95% intervals" if draws else ""
+    if not (weights := weight_table(fit, draws)).empty:
+        lines += [f"Standard deviations of the {model.axis} per standard deviation of each predictor{with_draws}:"]
+        lines += [*(f"  {line}" for line in table_text(weights, "{:.2f}").splitlines()), ""]
     if not (rates := rate_table(fit, draws)).empty:
-        with_draws = ", with 95% intervals" if draws else ""
         lines += [f"Rates per unit of branch length at low, middle and high {model.axis}{with_draws}:"]
         lines += [*(f"  {line}" for line in table_text(rates).splitlines()), ""]
     lines += [f"  log-likelihood {fit.loglik:.4f}   parameters {fit.n_params}   AIC {fit.aic:.2f}", ""]
@@ -118,6 +132,8 @@ def as_data(fit: Estimate, draws: Draws | None = None) -> dict[str, Any]:
     data = about | {name: getattr(fit, name) for name in names.split()}
     if landmarks := model.landmarks():
         data["rates"] = fit.rates(list(landmarks.values())).set_axis(list(landmarks))
+    if not (weights := weight_table(fit, draws)).empty:
+        data["weights"] = weights
     if draws:
         checks = {name: getattr(draws, name) for name in ("effective_size", "pareto_k", "reliable")}
         rising = {"probability_of_rise": draws.probability_of_rise().to_dict()} if landmarks else {}
