@@ -1,14 +1,23 @@
-"""Reference records as models. Simulated cases ship in `data/`; third parties' are used where present."""
+"""Reference records as models, and the fits that tests share.
+
+Simulated cases ship in `data/`; third parties' are used where present. Each new kind or size of model compiles a
+program, which takes seconds, so a test should reuse one from here where it can.
+"""
 
 import json
 import os
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
+from scipy.stats import multivariate_normal
 
 import jaxphylo as jp
+from jaxphylo.cli.main import main
+from jaxphylo.inference.problem import Problem
 
 DATA = Path(__file__).parent / "data"
 SHARED = Path(os.environ.get("JAXPHYLO_SHARED", DATA / "shared"))  # third parties' data, which add minutes
@@ -82,6 +91,71 @@ def awkward(kind=None, **options):
     return (kind or jp.ContinuousMk)(tree, traits["x"], traits["y"], **options)
 
 
+def bug_report(name, tree="tree.nwk", traits="traits.csv"):
+    return jp.read_tree(DATA / "inputs" / name / tree), jp.read_traits(DATA / "inputs" / name / traits)
+
+
+@cache
+def mk_fit(rates="ER"):
+    tree, traits = load("awkward")
+    return jp.fit(jp.Mk(tree, traits["x"], rates=rates))
+
+
+@cache
+def constant_fit():
+    return jp.fit(awkward(rate="constant", error=None), prior=None)
+
+
+@cache
+def sigmoid_fit():
+    return jp.fit(awkward(error=None))
+
+
+@cache
+def counts_fit(rate="polynomial"):
+    tree, traits = load("blog-quadratic")
+    return jp.fit(jp.OrderedMk(tree, traits["count"], rate=rate))
+
+
+def middling(model):
+    """Plausible values of all the parameters."""
+    space = Problem(model).space
+    return dict(zip(model.names, space.theta(space.middle()).tolist(), strict=True))
+
+
+def unsearched(model):
+    """A fit whose numbers mean nothing, and which compiles nothing: for tests of what is done with a fit."""
+    return replace(mk_fit(), model=model, params=middling(model), notes=list(model.notes), other_peaks=[])
+
+
+# By name, each kind of model of a tree and a table with the binary x and w, the ordered z and the continuous y.
+KINDS = {
+    "Mk": lambda tree, traits, **options: jp.Mk(tree, traits["x"], rates="ARD", **options),
+    "OrderedMk": lambda tree, traits, **options: jp.OrderedMk(tree, traits["z"], **options),
+    "Pagel": lambda tree, traits, **options: jp.Pagel(tree, traits["x"], traits["w"], **options),
+    "ContinuousMk": lambda tree, traits, **options: jp.ContinuousMk(tree, traits["x"], traits["y"], **options),
+    "BoundedBM": lambda tree, traits, **options: jp.BoundedBM(tree, traits["y"], **options),
+    "FPK": lambda tree, traits, **options: jp.FPK(tree, traits["y"], **options),
+    "MultiBM": lambda tree, traits, **options: jp.MultiBM(tree, traits["x"], traits["y"], **options),
+    "MultiOU": lambda tree, traits, **options: jp.MultiOU(tree, traits["x"], traits["y"], **options),
+    "Threshold": lambda tree, traits, **options: jp.Threshold(tree, traits["z"], **options),
+}
+
+
+def of_kind(kind, tree=None, **options):
+    own, traits = load("awkward")
+    return KINDS[kind](tree or own, traits.assign(w=traits["y"] > 5), **options)
+
+
+def slow(*values, **options):
+    """A case of a parametrised test that only `pytest -m slow` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow, **options)
+
+
+def command(*words):
+    return CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+
+
 def simulated(seed, tips):
     """A new tree and traits, from the parameters that gave the blog's sigmoid case."""
     tree = jp.simulate_tree(tips, height=100, seed=seed)
@@ -103,3 +177,18 @@ def covariance(tree):
     for node in range(tree.n_nodes - 2, -1, -1):
         on_path[node] += on_path[tree.parent[node]]
     return (on_path[:, :-1] * tree.length[:-1]) @ on_path[:, :-1].T
+
+
+def best_root(values, shape, spread, offset=0.0):
+    """The normal log density, maximised over a root that enters the mean as root·shape."""
+    weights = np.linalg.solve(spread, shape)
+    root = weights @ (values - offset) / (weights @ shape)
+    return multivariate_normal(offset + root * shape, spread).logpdf(values)
+
+
+def brownian(tree, trait):
+    """By generalised least squares: the root, its variance, and the rate that maximises the likelihood."""
+    values, inverse = trait[list(tree.tips)].to_numpy(), np.linalg.inv(covariance(tree)[: tree.n_tips, : tree.n_tips])
+    root = inverse.sum(0) @ values / inverse.sum()
+    sig2 = (values - root) @ inverse @ (values - root) / tree.n_tips
+    return root, sig2 / inverse.sum(), sig2

@@ -14,6 +14,13 @@ jax.config.update("jax_compilation_cache_max_size", 2**30)
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
+def pytest_configure(config):
+    """Compiling is most of the quick tests' cost, and LLVM's optimiser is half of that. The slow tests keep it on."""
+    if config.option.markexpr == "not slow" and "JAX_DISABLE_MOST_OPTIMIZATIONS" not in os.environ:
+        os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+        jax.config.update("jax_disable_most_optimizations", True)
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):

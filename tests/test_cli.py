@@ -3,12 +3,14 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
-from cases import DATA
+from cases import DATA, SIGMOID, awkward, brownian, constant_fit, load
 from click.testing import CliRunner
 
 import jaxphylo as jp
 from jaxphylo.cli.main import main
+from jaxphylo.inference.problem import Problem
 
 
 @pytest.fixture(autouse=True)
@@ -36,12 +38,24 @@ def test_simulate_then_fit_then_show():
 
 
 def test_logs_and_a_custom_function(tmp_path):
+    """A level rate ignores y, so logs change only Brownian motion's part of the constant model's fit."""
     (tmp_path / "work/mine.py").write_text("def level(y, q=0.5):\n    return q\n")
-    result = run(
-        "fit tree.nwk traits.csv --discrete x --continuous y --log --model mine.py:level "
-        "--levs 16 --scheme binned --starts 2"
-    )
-    assert "x and log(y)" in result.stdout and "level rates" in result.stdout
+    options = "--log --model mine.py:level --error none --prior none --starts 2 --save fit.json"
+    text = run(f"fit tree.nwk traits.csv --discrete x --continuous y {options}").stdout
+    assert "x and log(y)" in text and "level rates" in text
+    fit, plain, (tree, traits) = json.loads((tmp_path / "work/fit.json").read_text()), constant_fit(), load("awkward")
+    sig2 = brownian(tree, np.log(traits["y"]))[2]
+    assert fit["params"] == pytest.approx(plain.params | {"sig2": sig2}, rel=0.01)
+    assert fit["loglik"] == pytest.approx(plain.loglik - 20 * np.log(sig2 / plain.params["sig2"]), abs=1e-3)
+
+
+def test_the_grid_the_root_and_fixed_values_reach_the_model():
+    fixed = " ".join(f"--fix {name}={value}" for name, value in SIGMOID.items())
+    grid = "--levs 20 --scheme binned --root fitzjohn"
+    result = json.loads(run(f"fit tree.nwk traits.csv --discrete x --continuous y {grid} {fixed} --json").stdout)
+    model = awkward(levs=20, scheme="binned", root="fitzjohn")
+    assert (result["params"], result["n_params"], result["levs"]) == (SIGMOID, 0, 20)
+    assert result["loglik"] == pytest.approx(Problem(model).loglik(model.vector(SIGMOID)), abs=1e-9)
 
 
 def test_json_stays_valid_with_open_intervals():

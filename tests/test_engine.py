@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from cases import SIGMOID, awkward, load
+from cases import SIGMOID, awkward, load, slow
 from scipy.linalg import expm
 
 import jaxphylo as jp
@@ -121,8 +121,9 @@ def test_a_polytomy_sorted_by_state_does_not_underflow():
     assert float(model.loglik({"q": 0.5})) == pytest.approx(2000 * np.log(change * (1 - change)))
 
 
-def test_gpu_choices_give_the_same_numbers_with_loops_of_fixed_length():
-    plain, forced = awkward(levs=24), awkward(levs=24, device="cpu-as-gpu")
+@pytest.mark.parametrize("grid", [{"levs": 20, "scheme": "binned", "root": "fitzjohn"}, slow({"levs": 24})], ids=str)
+def test_gpu_choices_give_the_same_numbers_with_loops_of_fixed_length(grid):
+    plain, forced = awkward(**grid), awkward(**grid, device="cpu-as-gpu")
     theta = plain.vector(SIGMOID)
     found, expected = (np.asarray(kernels.value_and_gradient(model.kernel, theta)) for model in (forced, plain))
     assert found == pytest.approx(expected, rel=1e-7)

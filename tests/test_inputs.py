@@ -7,7 +7,7 @@ import ete3
 import numpy as np
 import pandas as pd
 import pytest
-from cases import DATA, SHARED, SIGMOID, awkward, load
+from cases import SHARED, SIGMOID, awkward, bug_report, load
 
 import jaxphylo as jp
 from jaxphylo.data.tree_files import parse_trees
@@ -21,10 +21,6 @@ def saved(tmp_path, content):
     path = tmp_path / "file"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return path
-
-
-def bug_report(name, tree="tree.nwk", traits="traits.csv"):
-    return jp.read_tree(DATA / "inputs" / name / tree), jp.read_traits(DATA / "inputs" / name / traits)
 
 
 @pytest.mark.parametrize(

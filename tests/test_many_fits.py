@@ -3,11 +3,10 @@
 import json
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from functools import cache
 
 import jax
 import pytest
-from cases import DATA, load
+from cases import DATA, constant_fit, counts_fit, load, mk_fit, sigmoid_fit
 from click.testing import CliRunner
 from distributed import LocalCluster
 
@@ -18,19 +17,14 @@ from jaxphylo.inference.batch import Runner
 TREE, TRAITS = load("awkward")
 
 
-@cache
-def fit():
-    return jp.fit(jp.Mk(TREE, TRAITS["x"]))
-
-
 def test_results_do_not_depend_on_the_workers():
-    expected = jp.bootstrap(fit(), 4).table
+    expected = jp.bootstrap(mk_fit(), 4).table
     assert expected["q"].nunique() == 4
     for executor in (ThreadPoolExecutor(1), ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))):
         with executor:
-            assert jp.bootstrap(fit(), 4, executor=executor).table.equals(expected)
+            assert jp.bootstrap(mk_fit(), 4, executor=executor).table.equals(expected)
     with pytest.raises(jp.InputError, match="spawn"):
-        jp.bootstrap(fit(), 4, executor=ProcessPoolExecutor(1, multiprocessing.get_context("fork")))
+        jp.bootstrap(mk_fit(), 4, executor=ProcessPoolExecutor(1, multiprocessing.get_context("fork")))
 
 
 def test_command_line_on_a_dask_cluster():
@@ -49,7 +43,7 @@ def test_command_line_on_a_dask_cluster():
             ],
         )
     assert [row["q"] for row in json.loads(result.stdout)["bootstrap"]["fits"].values()] == list(
-        jp.bootstrap(fit(), 4).table["q"]
+        jp.bootstrap(mk_fit(), 4).table["q"]
     )
 
 
@@ -60,15 +54,15 @@ def test_resuming_neither_loses_nor_repeats(tmp_path):
         ran.append(job)
         return {"square": job**2}
 
-    whole = Runner(checkpoint=path).run(task, range(6), "inputs")
+    whole = Runner(checkpoint=path).run(task, range(6), lambda: "inputs")
     lines = path.read_text().splitlines(keepends=True)
     path.write_text("".join(lines[:4]) + lines[4][:9])  # killed while writing the fourth result
     ran.clear()
-    assert Runner(checkpoint=path).run(task, range(6), "inputs") == whole
+    assert Runner(checkpoint=path).run(task, range(6), lambda: "inputs") == whole
     assert sorted(ran) == sorted(json.loads(line)["job"] for line in lines[4:])
     assert len(path.read_text().splitlines()) == 7
     with pytest.raises(jp.InputError, match="other inputs"):
-        Runner(checkpoint=path).run(task, range(6), "changed")
+        Runner(checkpoint=path).run(task, range(6), lambda: "changed")
 
 
 def test_an_interruption_is_not_recorded_as_a_failure(tmp_path):
@@ -78,19 +72,20 @@ def test_an_interruption_is_not_recorded_as_a_failure(tmp_path):
         return {"job": job}
 
     with ThreadPoolExecutor(1) as one, pytest.raises(KeyboardInterrupt):
-        Runner(one, tmp_path / "journal").run(task, range(3), "inputs")
-    assert Runner(checkpoint=tmp_path / "journal").run(lambda job: {"job": job}, range(3), "inputs")[2] == {"job": 2}
+        Runner(one, tmp_path / "journal").run(task, range(3), lambda: "inputs")
+    assert Runner(checkpoint=tmp_path / "journal").run(lambda job: {"job": job}, range(3), lambda: "inputs")[2] == {
+        "job": 2
+    }
 
 
 def test_a_sample_of_trees_reports_its_failures():
-    many = jp.fit_trees(fit().model, [TREE, TREE.scaled(2), jp.simulate_tree(60)])
-    assert list(many.params["q"]) == pytest.approx([fit().params["q"], fit().params["q"] / 2], rel=1e-3)
+    many = jp.fit_trees(mk_fit().model, [TREE, TREE.scaled(2), jp.simulate_tree(60)])
+    assert list(many.params["q"]) == pytest.approx([mk_fit().params["q"], mk_fit().params["q"] / 2], rel=1e-3)
     assert list(many.failures.index) == [2] and "1 failed" in str(many)
 
 
 def test_bootstrap_test_finds_varying_rates():
-    tree, traits = load("blog-quadratic")
-    null, alternative = (jp.fit(jp.OrderedMk(tree, traits["count"], degree=degree)) for degree in (0, 2))
+    null, alternative = counts_fit("constant"), counts_fit()
     test = jp.bootstrap_test(null, alternative, 4, starts=4)
     assert test.statistic == pytest.approx(2 * (alternative.loglik - null.loglik), abs=0.01)
     assert test.p_value == 0.2 and test.null_statistics.max() < 20
@@ -105,8 +100,7 @@ def test_correlation_test_finds_the_simulated_effect():
 
 
 def test_replicates_compile_nothing_after_the_first(caplog):
-    models = [jp.ContinuousMk(TREE, TRAITS["x"], TRAITS["y"], rate=rate, levs=24) for rate in ("constant", "sigmoid")]
-    fits = [jp.fit(model, starts=1, check_grid=False) for model in models]
+    fits = constant_fit(), sigmoid_fit()
     jp.bootstrap_test(*fits, 1, starts=2)
     with caplog.at_level("DEBUG", "jax._src.dispatch"):
         assert len(jp.bootstrap_test(*fits, 3, starts=2, seed=1).null_statistics) == 3

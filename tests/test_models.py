@@ -5,23 +5,17 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from cases import SIGMOID, awkward, covariance, load, simulated
+from cases import SIGMOID, awkward, best_root, covariance, load, simulated, slow
 from scipy.stats import multivariate_normal, norm
 
 import jaxphylo as jp
 from jaxphylo.data.tree_files import parse_trees
+from jaxphylo.inference.problem import Problem
 from jaxphylo.models import kernels
 
 TREE, TRAITS = load("awkward")
 Y = TRAITS["y"][list(TREE.tips)].to_numpy()
 SHARED_TIME = covariance(TREE)[: TREE.n_tips, : TREE.n_tips]
-
-
-def best_root(values, shape, spread, offset=0.0):
-    """The normal log density, maximised over a root that enters the mean as root·shape."""
-    weights = np.linalg.solve(spread, shape)
-    root = weights @ (values - offset) / (weights @ shape)
-    return multivariate_normal(offset + root * shape, spread).logpdf(values)
 
 
 def mk(root="mle", forward=0.4, backward=0.7):
@@ -34,21 +28,23 @@ def hump(y, height, centre, width):
 
 
 SMOOTH = {
-    "sigmoid": lambda: awkward(levs=24),
+    "following": lambda: awkward(),
+    "following with error": lambda: awkward(rate=("spline", hump), error="estimate", root="stationary"),
+    "fixed": lambda: awkward(levs=24),
     "binned": lambda: awkward(levs=20, scheme="binned", root="fitzjohn"),
-    "error": lambda: awkward(levs=24, rate=("spline", hump), error="estimate", root="stationary"),
     "ordered": lambda: jp.OrderedMk(TREE, TRAITS["count"], rate=("loglinear", "polynomial"), root="stationary"),
-    "ou": lambda: awkward(jp.MultiOU, levs=32, root="flat"),
-    "threshold": lambda: jp.Threshold(TREE, TRAITS["z"], levs=48),
+}
+SLOW_TO_COMPILE = {
+    "fixed with error": lambda: awkward(levs=24, rate=("spline", hump), error="estimate", root="stationary"),
+    "fixed ou": lambda: awkward(jp.MultiOU, levs=32, root="flat"),
+    "fixed threshold": lambda: jp.Threshold(TREE, TRAITS["z"], levs=48),
 }
 
 
-@pytest.mark.parametrize("name", SMOOTH)
+@pytest.mark.parametrize("name", [*SMOOTH, *map(slow, SLOW_TO_COMPILE)])
 def test_gradient_matches_finite_differences(name):
-    from jaxphylo.inference.space import Constraints, Space
-
-    model = SMOOTH[name]()
-    space = Space(model, Constraints())
+    model = (SMOOTH | SLOW_TO_COMPILE)[name]()
+    space = Problem(model).space
     theta = space.theta(space.middle() + 0.1 * np.cos(np.arange(len(space))))
     gradient = np.asarray(kernels.value_and_gradient(model.kernel, theta))[1:]
     for slope, step in zip(gradient, np.diag(1e-6 * np.abs(theta)), strict=True):
@@ -64,12 +60,14 @@ def test_gradient_is_right_at_equal_and_zero_rates(x64):
             # One-sided, as a rate cannot go below zero, and of second order, as the curvature there is huge.
             here, near, far = (float(model.loglik(params | {name: params[name] + step})) for step in (0, 1e-8, 2e-8))
             assert float(slope) == pytest.approx((4 * near - 3 * here - far) / 2e-8, rel=1e-4)
-    gradient = kernels.value_and_gradient(awkward(levs=24).kernel, np.array([1, 0.3, 0.3, 0, 5, 0, 0, 0, 5.0]))
-    assert np.isfinite(np.asarray(gradient)).all()
+    for model in (awkward(), awkward(levs=24)):
+        gradient = kernels.value_and_gradient(model.kernel, np.array([1, 0.3, 0.3, 0, 5, 0, 0, 0, 5.0]))
+        assert np.isfinite(np.asarray(gradient)).all()
 
 
-def test_callers_transformations(x64):
-    model = awkward(levs=24)
+@pytest.mark.parametrize("levs", ["auto", slow(24)])
+def test_callers_transformations(x64, levs):
+    model = awkward(levs=levs)
 
     def loglik(pair):
         return model.loglik(SIGMOID | {"sig2": pair[0], "M_f": pair[1]})
@@ -126,15 +124,16 @@ def test_measurement_error_agrees_between_schemes():
     assert corrected == pytest.approx(binned, abs=0.02)
 
 
-def test_rate_functions_agree_where_they_coincide():
+@pytest.mark.parametrize("levs", ["auto", slow(24)])
+def test_rate_functions_agree_where_they_coincide(levs):
     constant = awkward(rate="constant").loglik({"sig2": 1, "q_f": 0.4, "q_b": 0.7})
     spline = {f"s{knot}_f": np.log(0.4) for knot in range(3)}
     assert float(
-        awkward(rate=(jp.Spline(3), "polynomial"), degree=0, levs=24).loglik({"sig2": 1, **spline, "c0_b": 0.7})
+        awkward(rate=(jp.Spline(3), "polynomial"), degree=0, levs=levs).loglik({"sig2": 1, **spline, "c0_b": 0.7})
     ) == pytest.approx(float(constant))
     step = {name: value for name, value in SIGMOID.items() if name[0] != "B"}
-    steep = awkward(levs=24).loglik(SIGMOID | {"B_f": 1e6, "B_b": 1e6})
-    assert float(awkward(rate="step", levs=24).loglik(step)) == pytest.approx(float(steep))
+    steep = awkward(levs=levs).loglik(SIGMOID | {"B_f": 1e6, "B_b": 1e6})
+    assert float(awkward(rate="step", levs=levs).loglik(step)) == pytest.approx(float(steep))
     params = {"a_f": -1, "b_f": 0.2, "a_b": 0.1, "b_b": -0.3}
     named, custom = (
         jp.OrderedMk(TREE, TRAITS["count"], rate=rate) for rate in ("loglinear", lambda y, a, b: jnp.exp(a + b * y))
@@ -142,9 +141,10 @@ def test_rate_functions_agree_where_they_coincide():
     assert float(named.loglik(params)) == pytest.approx(float(custom.loglik(params)))
 
 
-def test_three_states_with_chosen_transitions():
+@pytest.mark.parametrize("levs", ["auto", slow(24)])
+def test_three_states_with_chosen_transitions(levs):
     rate = {(0, 1): "loglinear", (1, 2): "constant", (2, 0): "constant"}
-    model = jp.ContinuousMk(TREE, TRAITS["z"], TRAITS["y"], rate=rate, levs=24)
+    model = jp.ContinuousMk(TREE, TRAITS["z"], TRAITS["y"], rate=rate, levs=levs)
     cycle = jp.Mk(TREE, TRAITS["z"], rates=[[0, 1, 0], [0, 0, 2], [3, 0, 0]], root="mle")
     expected = float(cycle.loglik({"q1": 1, "q2": 0.5, "q3": 0.2})) + best_root(Y, np.ones(len(Y)), SHARED_TIME)
     assert float(model.loglik({"sig2": 1, "a_0_1": 0, "b_0_1": 0, "q_1_2": 0.5, "q_2_0": 0.2})) == pytest.approx(
