@@ -16,10 +16,10 @@ from jaxphylo.inference.resampling import MonteCarloTest
 from jaxphylo.models.flippable import Flippable
 from jaxphylo.models.screen import SETS, Screen
 
-# Normal priors on the weights of the log rates, chosen for power (docs/validation.md).
-_LEVEL_SD, _TREND_SD, _HUMP_SD, _HELD = 2.0, 1.0, 0.5, 1e-4
-_HUMP_COST = 2.0  # in log-likelihood; it keeps the hump from costing power against trends
-_STEPS = {"null": 16, "trend": 10, "hump": 6}  # of each climb; every version of y gets the same
+# Normal priors on the weights of the log rates, around the null's, chosen for power (docs/validation.md).
+_LEVEL_SD, _TREND_SD, _HUMP_SD, _HELD = 1.0, 1.3, 0.5, 1e-4
+_HUMP_COST = 1.5  # in log-likelihood; it keeps the hump from costing power against trends
+_STEPS = {"null": 12, "trend": 9, "hump": 5}  # of each climb; every version of y gets the same
 _LONGEST_STEP = 1.5  # in any one weight
 _INFORMATION = 0.1  # about a weight, per change of state: the climb's first guess
 
@@ -30,7 +30,8 @@ def _hump(u: NDArray) -> NDArray:
 
 
 class Tops(NamedTuple):
-    heights: NDArray  # (sets,)
+    first: NDArray  # (sets,) the heights at the start
+    heights: NDArray
     weights: NDArray  # (sets, curves, 1 + features)
 
 
@@ -44,7 +45,7 @@ def climb_together(likelihood: Callable, start: NDArray, sds: Sequence[float], c
 
     z, trust = start.reshape(len(start), -1).copy(), np.ones(len(start))
     height, slope = objective(z)
-    inverse = np.tile(np.diag(1 / (precision + _INFORMATION * changes)), (len(z), 1, 1))
+    first, inverse = height, np.tile(np.diag(1 / (precision + _INFORMATION * changes)), (len(z), 1, 1))
     for _ in range(steps):
         step = np.einsum("sij,sj->si", inverse, slope)
         step *= (trust / np.maximum(1, np.abs(step).max(1) / _LONGEST_STEP))[:, None]
@@ -56,7 +57,7 @@ def climb_together(likelihood: Callable, start: NDArray, sds: Sequence[float], c
         gained = new_height > height
         z[gained], slope[gained] = (z + step)[gained], new_slope[gained]
         height, trust = np.where(gained, new_height, height), np.where(gained, 1, trust / 2)
-    return Tops(height, z.reshape(start.shape))
+    return Tops(first, height, z.reshape(start.shape))
 
 
 class Flips:
@@ -65,12 +66,16 @@ class Flips:
     def __init__(self, screen: Screen, tested: Sequence[Flippable], given: Sequence[Flippable], seed: int) -> None:
         self.screen, self.tested, self.seed, self.nodes = screen, tested, seed, tested[0].tree.n_nodes
         self.given = [screen.standardised(trait.means(np.ones((self.nodes, 1)))) for trait in given]
-        start = np.zeros((SETS, screen.curves, 1 + len(given) + 2 * len(tested)))
-        self.null = self._climb(self._likelihood(np.ones((self.nodes, SETS))), start, "null")
+        self.null = np.zeros((screen.curves, 1 + len(given) + 2 * len(tested)))
+        likelihood = self._likelihood(np.ones((self.nodes, SETS)))
+        self.null = self._climb(likelihood, np.zeros((SETS, *self.null.shape)), "null").weights[0]
+        self.null[:, 1 + len(given) :] = 0  # held, but not exactly; the data must have no head start
 
     def _likelihood(self, signs: NDArray) -> Callable:
+        """Of weights relative to the null's."""
         trends = [self.screen.standardised(trait.means(signs)) for trait in self.tested]
-        return self.screen.likelihood([*self.given, *trends, *map(_hump, trends)])
+        likelihood = self.screen.likelihood([*self.given, *trends, *map(_hump, trends)])
+        return lambda weights: likelihood(self.null + weights)
 
     def _climb(self, likelihood: Callable, start: NDArray, stage: str) -> Tops:
         free = [_HELD if stage == "null" else _TREND_SD, _HUMP_SD if stage == "hump" else _HELD]
@@ -82,11 +87,10 @@ class Flips:
         signs = np.random.default_rng([self.seed, batch]).choice([-1.0, 1.0], (self.nodes, SETS))
         if not batch:
             signs[:, 0] = 1
-        likelihood, start = self._likelihood(signs), self.null.weights.copy()
-        start[..., 1 + len(self.given) :] = 0  # held, but not exactly; the data must have no head start
+        likelihood, start = self._likelihood(signs), np.zeros((SETS, *self.null.shape))
         trend = self._climb(likelihood, start, "trend")
         hump = self._climb(likelihood, trend.weights, "hump")
-        gains = np.maximum(trend.heights, hump.heights - _HUMP_COST) - self.null.heights
+        gains = np.maximum(trend.heights, hump.heights - _HUMP_COST) - trend.first
         return {"statistics": (2 * gains).tolist()}
 
 

@@ -36,26 +36,35 @@ class Penalty(NamedTuple):
     weights: NDArray  # (terms, parameters)
     transforms: Transforms
     sd: NDArray
+    mixing: NDArray  # (terms, terms) from z to independent scores of width 1
     lower_tail: NDArray
 
     @classmethod
     def of(cls, priors: Mapping[str, Prior], names: Sequence[str]) -> "Penalty":
         rows = [[(item.weights or {own: 1}).get(name, 0) for name in names] for own, item in priors.items()]
         sd, tail = np.reshape([(item.sd, item.lower_tail or _NORMAL_TAIL) for item in priors.values()], (-1, 2)).T
-        return cls(np.array(rows, float).reshape(len(priors), len(names)), Transforms.of([*priors.values()]), sd, tail)
+        weights, mixing = np.array(rows, float).reshape(len(priors), len(names)), np.diag(1 / sd)
+        places = [names.index(name) for name in priors]
+        wanted = [place + item.partner for place, item in zip(places, priors.values(), strict=True)]
+        for one, item in enumerate(priors.values()):
+            if item.partner > 0 and wanted[one] in places and wanted[other := places.index(wanted[one])] == places[one]:
+                widths = np.sqrt(2 + 2 * item.correlation * np.array([[1], [-1]]))
+                mixing[[one, other]] = np.array([[1, 1], [1, -1]]) / widths @ mixing[[one, other]]
+                tail[other] = _NORMAL_TAIL
+        return cls(weights, Transforms.of([*priors.values()]), sd, mixing, tail)
 
     def z(self, theta: Any, xp: Any = np) -> Any:
         return self.transforms.z(theta @ self.weights.T, xp)
 
-    def _power(self, z: Any, xp: Any) -> Any:
-        return 1 + xp.where(z < 0, self.lower_tail, _NORMAL_TAIL)
+    def _power(self, scores: Any, xp: Any) -> Any:
+        return 1 + xp.where(scores < 0, self.lower_tail, _NORMAL_TAIL)
 
     def log_density(self, theta: Any, xp: Any = np) -> Any:
         """0 at the peak."""
-        z = self.z(theta, xp)
-        power = self._power(z, xp)
-        return -(power * xp.log1p((z / self.sd) ** 2 / power)).sum(-1) / 2
+        scores = self.z(theta, xp) @ self.mixing.T
+        power = self._power(scores, xp)
+        return -(power * xp.log1p(scores**2 / power)).sum(-1) / 2
 
     def gradient(self, theta: NDArray) -> NDArray:
-        z = self.z(theta)
-        return -z / (self.sd**2 + z**2 / self._power(z, np)) / self.transforms.slope(z) @ self.weights
+        scores = (z := self.z(theta)) @ self.mixing.T
+        return -scores / (1 + scores**2 / self._power(scores, np)) @ self.mixing / self.transforms.slope(z) @ self.weights

@@ -1,6 +1,6 @@
 """Parameters, declared once: domain, role, search bounds, natural scale, plausible values and prior."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +10,9 @@ from jaxphylo.errors import require_choice
 from jaxphylo.models.priors import LogNormal, Normal, Prior
 
 # The default prior, chosen by its error in simulations (docs/validation.md).
-_PARSIMONY_SHORTFALL = 2.0  # parsimony finds about half of the changes
-_LOG_RATE_SD = 1.7
-_SLOW_RATE_TAIL = 3.0  # degrees of freedom: real rates are often near zero, and seldom near infinity
+_LOG_RATE_SD = 1.9  # around the rate that parsimony suggests
+_SLOW_RATE_TAIL = 1.0  # degrees of freedom: real rates are often near zero, and seldom near infinity
+_LEVELS_CORRELATION = 0.35  # between a step's two log rates, so that data on one side say something of the other
 _LOG_SIZE_SD = 1.0  # of steepnesses and widths
 
 
@@ -90,7 +90,15 @@ class Scales:
 
     @property
     def rate_prior(self) -> Prior:
-        return Prior("log", 0.0, _PARSIMONY_SHORTFALL * self.rate, _LOG_RATE_SD, _SLOW_RATE_TAIL)
+        return Prior("log", 0.0, self.rate, _LOG_RATE_SD, _SLOW_RATE_TAIL)
+
+    def two_levels(self, first: str, second: str) -> list[Parameter]:
+        """The rates on either side of a step."""
+        prior = replace(self.rate_prior, correlation=_LEVELS_CORRELATION)
+        return [
+            replace(self.parameter(name, "rate"), prior=replace(prior, partner=partner))
+            for name, partner in ((first, 1), (second, -1))
+        ]
 
     def size_prior(self, typical: float) -> Prior:
         return LogNormal(typical, _LOG_SIZE_SD)

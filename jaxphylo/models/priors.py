@@ -21,6 +21,10 @@ class Prior:
     sd: float
     lower_tail: float | None = None  # degrees of freedom
     weights: Mapping[str, float] = field(default_factory=dict)  # if the value is a weighted sum of parameters
+    # Two priors that point at each other, by their distance in the model's parameters, have this correlation.
+    # The lower tail is then that of their mean.
+    partner: int = 0
+    correlation: float = 0.0
 
 
 def _positive(name: str, value: object) -> float:

@@ -56,12 +56,7 @@ class Sigmoid(Rate):
         steepest = slope.bounds[1]
         # A negative slope only swaps q0 and q1.
         rising = replace(slope, bounds=(0.0, steepest), plausible=(steepest / 25, steepest), prior=prior)
-        return [
-            scales.parameter("q0", "rate"),
-            scales.parameter("q1", "rate"),
-            rising,
-            scales.parameter("M", "location"),
-        ]
+        return [*scales.two_levels("q0", "q1"), rising, scales.parameter("M", "location")]
 
     def at(self, values: Array, y: Array, context: Context) -> Array:
         q0, q1, slope, middle = values
@@ -103,11 +98,7 @@ class Step(Rate):
     softening = CORNER_SOFTENING
 
     def parameters(self, scales: Scales) -> list[Parameter]:
-        return [
-            scales.parameter("q0", "rate"),
-            scales.parameter("q1", "rate"),
-            scales.parameter("M", "location"),
-        ]
+        return [*scales.two_levels("q0", "q1"), scales.parameter("M", "location")]
 
     def _rounded(self, values: Array, context: Context) -> Array:
         width = jnp.where(context.softness > 0, context.softness, 1.0) * jnp.ptp(context.span) / 4
