@@ -123,6 +123,23 @@ def reconstruct(parent: NDArray, length: NDArray, values: NDArray, noise: NDArra
     return summary, _along(edges, np.append(length[:-1], 0.0))[0] - edges.centre
 
 
+def contrast_sizes(parent: NDArray, length: NDArray, values: NDArray) -> tuple[NDArray, NDArray]:
+    """The standardised contrasts' absolute values (contrasts, datasets), and their variances at rate 1.
+
+    `values` is (tips, datasets), with the same gaps in each dataset.
+    """
+    beliefs = {tip: Belief(row, 0.0, 1.0) for tip, row in enumerate(values) if not math.isnan(row[0])}
+    sizes, variances = [], []
+    for node, (above, time) in enumerate(zip(parent[:-1].tolist(), length[:-1].tolist(), strict=True)):
+        if below := beliefs.pop(node, None):
+            top = below._replace(variance=below.variance + time)
+            beliefs[above], (square, variance, counted) = _merge(beliefs.get(above, Belief(0.0, 0.0, 0.0)), top)
+            if counted:
+                sizes.append(np.sqrt(square))
+                variances.append(variance / (2 * math.pi))
+    return np.array(sizes), np.array(variances)
+
+
 def ascend_rows(schedule: Schedule, length: Array, tips: Belief) -> tuple[Summary, Belief]:
     """As `ascend`, by the schedule's rows."""
     rows = jnp.pad(jnp.stack(tips, axis=1), [(1, schedule.rows - 1 - schedule.capacity), (0, 0)])

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
+from types import MethodType
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -91,12 +92,17 @@ class Model:
         Model.KINDS[cls.__name__] = cls
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        model = super().__new__(cls)
-        given = inspect.signature(model.__init__).bind(*args, **kwargs)  # type: ignore[misc]
+        given = inspect.signature(MethodType(cls.__init__, cls)).bind(*args, **kwargs)
         given.apply_defaults()
+        model = super().__new__(cls._kind_for(given.arguments))
         model.arguments = {name: _own_copy(value) for name, value in given.arguments.items()}
         model.arguments["tree"] = as_tree(model.arguments["tree"])
         return model
+
+    @classmethod
+    def _kind_for(cls, arguments: Mapping[str, Any]) -> Any:
+        """This class, or the subclass that these arguments need."""
+        return cls
 
     def __init__(self, *roles: str) -> None:
         """`roles` name the constructor's arguments that hold trait data."""
@@ -232,6 +238,10 @@ class Model:
     def tip_error(self, theta: NDArray) -> float:
         """The estimated standard error of every tip's continuous value."""
         return 0.0
+
+    def describe_axis(self, theta: NDArray) -> str | None:
+        """What the rates vary with, in full."""
+        return self.axis
 
     def check(self, params: Params, complete: bool = True) -> None:
         """Refuse wrong names and, unless they are being traced, values outside their domains."""
@@ -413,12 +423,18 @@ def _curves(switching: Switching, thetas: Array, context: Context, points: Array
 
 def parsimony_changes(tree: Tree, trait: Discrete) -> int:
     """Fitch's count, which overstates polytomies a little: only a scale for the rates."""
-    likely = trait.table >= trait.table.max(1, keepdims=True) / 2
+    return len(parsimony_nodes(tree, trait.table))
+
+
+def parsimony_nodes(tree: Tree, table: NDArray) -> list[int]:
+    """For each of those changes, the node just above it."""
+    likely = table >= table.max(1, keepdims=True) / 2
     sets = [int.from_bytes(row.tobytes()) for row in np.packbits(likely, axis=1)] + [-1] * (tree.n_nodes - tree.n_tips)
-    changes = 0
+    changes = []
     for node, above in enumerate(tree.parent[:-1].tolist()):
         shared = sets[above] & sets[node]
-        changes += not shared
+        if not shared:
+            changes.append(above)
         sets[above] = shared or sets[above] | sets[node]
     return changes
 

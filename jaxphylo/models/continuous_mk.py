@@ -76,10 +76,10 @@ class ContinuousMk(GriddedModel):
     continuous_ignores_discrete = True
     kernel_type = CorrectedKernel
 
-    def __new__(cls, tree: Any, discrete: Any = None, continuous: Any = None, **options: Any) -> Any:
-        several = cls is ContinuousMk and isinstance(continuous, pd.DataFrame) and continuous.shape[1] > 1
-        kind: Any = MultiContinuousMk if several else cls
-        return super().__new__(kind, tree, discrete, continuous, **options)
+    @classmethod
+    def _kind_for(cls, arguments: Mapping[str, Any]) -> Any:
+        several = isinstance(table := arguments.get("continuous"), pd.DataFrame) and table.shape[1] > 1
+        return MultiContinuousMk if several and cls is ContinuousMk else cls
 
     def __init__(
         self,
@@ -317,6 +317,12 @@ class MultiContinuousMk(ContinuousMk):
         if not self.relative:
             return super().weights(thetas)
         return pd.DataFrame(self._weights.of(np.asarray(thetas)), columns=[trait.name for trait in self._read])
+
+    def describe_axis(self, theta: NDArray) -> str:
+        terms = (
+            f"{weight:+.2f} {trait.name}" for weight, trait in zip(self._weights.of(theta), self._read, strict=True)
+        )
+        return f"{self.value_name}: {' '.join(terms)} (standardised)"
 
     def landmarks(self) -> dict[str, float]:
         return {f"{value:.3g}": value for value in ndtri(LANDMARK_SHARES).tolist()}
