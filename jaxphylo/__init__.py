@@ -26,6 +26,7 @@ _MODULES = {
     "histories.ancestral": ["ancestral_states", "expected_changes"],
     "histories.maps": ["stochastic_maps"],
     "results.fits": ["Fit", "Posterior", "fit", "load_fit", "posterior"],
+    "results.adequacy": ["adequacy"],
     "inference.journal": ["read_journal"],
     "inference.tree_samples": ["fit_trees"],
     "inference.comparison": ["compare"],

@@ -57,6 +57,12 @@ def _report(given: Any, result: Any, out: Printout) -> None:
         out.texts.append(
             f"95% profile intervals of the {'penalised ' * result.penalised}likelihood:\n{table_text(table)}"
         )
+    if given.adequacy or given.adequacy_plot:
+        check = jp.adequacy(draws if draws and (given.posterior or given.draws) else result, seed=given.seed)
+        out.data["adequacy"] = check.table
+        out.texts.append(check)
+        if given.adequacy_plot:
+            outputs.save_picture(check.plot, given.adequacy_plot)
     if given.plot:
         outputs.save_picture(lambda: result.plot(band=draws or given.intervals), given.plot)
     if given.ancestral:
@@ -68,7 +74,15 @@ def _many_data(many: Any) -> dict[str, Any]:
 
 
 def fit(given: Any) -> None:
-    single = [given.save, given.plot, given.ancestral, given.posterior, given.draws]
+    single = [
+        given.save,
+        given.plot,
+        given.ancestral,
+        given.posterior,
+        given.draws,
+        given.adequacy,
+        given.adequacy_plot,
+    ]
     scripts = [part.rpartition(":")[0] for part in (given.model or "").split(",")]
     outputs.check(given, [given.tree, *given.traits, *scripts])
     if given.all_trees and any([*single, given.intervals, given.bootstrap]):
@@ -188,9 +202,17 @@ def show(given: Any) -> None:
     outputs.check(given, given.saved)
     is_journal = own_format(given.saved[0]) == JOURNAL
     if (is_journal or len(given.saved) > 1) and any(
-        [given.plot, given.ancestral, given.intervals, given.posterior, given.draws]
+        [
+            given.plot,
+            given.ancestral,
+            given.intervals,
+            given.posterior,
+            given.draws,
+            given.adequacy,
+            given.adequacy_plot,
+        ]
     ):
-        raise InputError("Plots, ancestral states, intervals and draws take one saved fit.")
+        raise InputError("Plots, ancestral states, intervals, draws and adequacy take one saved fit.")
     with printing(given) as out:
         if is_journal and len(given.saved) == 1:
             table = jp.read_journal(given.saved[0])

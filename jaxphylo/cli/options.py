@@ -55,6 +55,8 @@ reports = group(
         "--posterior", is_flag=True, help="Add intervals from posterior draws, as --plot does for a penalised fit."
     ),
     click.option("--draws", type=OUTPUT, help="Write those draws as CSV."),
+    click.option("--adequacy", is_flag=True, help="Check whether the data look like simulations from the fit."),
+    click.option("--adequacy-plot", type=OUTPUT, help="Draw that check (.png, .pdf, .svg)."),
     click.option("--plot", type=OUTPUT, help="Draw the fitted rates (.png, .pdf, .svg)."),
     click.option(
         "--ancestral",

@@ -22,6 +22,7 @@ _NEXUS = (".nex", ".nexus", ".tre")
 _OUTPUTS: Mapping[str, tuple[tuple[str, ...], str | None]] = {
     "save": ((), SAVED_FIT),
     "plot": (_PICTURES, None),
+    "adequacy_plot": (_PICTURES, None),
     "ancestral": ((".csv", *_NEXUS, *_PICTURES), None),
     "draws": ((), None),
     "table": ((), None),

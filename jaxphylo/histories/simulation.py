@@ -38,13 +38,18 @@ class Simulation:
         """One replicate, as `read_traits` would give it."""
         names = self.model.trait_names
         columns = {names[role]: values[replicate].tolist() for role, values in self.tips.items()}
+        if isinstance(several := self.values(replicate), pd.DataFrame):
+            del columns[names["continuous"]]
+            columns |= several.to_dict("list")
         return pd.DataFrame(columns, pd.Index(self.model.tree.tips, name="species"))
 
-    def values(self, replicate: int) -> pd.Series | None:
-        """The continuous trait at the tips, if it is observed."""
-        return (
-            pd.Series(self.tips["continuous"][replicate], self.model.tree.tips) if "continuous" in self.tips else None
-        )
+    def values(self, replicate: int) -> pd.Series | pd.DataFrame | None:
+        """The continuous trait at the tips, if it is observed, or a column for each of several."""
+        if "continuous" not in self.tips:
+            return None
+        values, tips = self.tips["continuous"][replicate], list(self.model.tree.tips)
+        names = [trait.name for trait in self.model.predictors]
+        return pd.Series(values, tips) if values.ndim == 1 else pd.DataFrame(values, tips, names)
 
     @property
     def traits(self) -> pd.DataFrame:

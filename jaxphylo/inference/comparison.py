@@ -31,7 +31,7 @@ def _data(model: Model) -> tuple[Any, Any]:
     """Each trait's values, in an order that depends on neither the tips' nor the states'."""
     order = np.argsort(model.tree.tips)
     columns = sorted(filter(any, model.discrete.table[order].T.tolist())) if model.discrete else []
-    return columns, model.continuous.values[order] if model.continuous else []
+    return columns, [trait.values[order] for trait in sorted(model.predictors, key=lambda trait: trait.name)]
 
 
 def _obstacle(one: Model, other: Model) -> str | None:

@@ -28,7 +28,7 @@ def diagnose(problem: Problem, theta: NDArray) -> Diagnosis:
     model, space = problem.model, problem.space
     z, at_bounds, open_above = _at_limits(problem, space.z(theta))
     theta = _with_exact_zeros(problem, space.theta(z), at_bounds)
-    tips = model.continuous.values if model.continuous else None
+    tips = model.tip_values(theta)
     remarks = [
         remark
         for (rate, first, stop), label in zip(model.switching.curves, model.declared.labels, strict=True)

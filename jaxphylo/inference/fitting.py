@@ -12,6 +12,7 @@ from tqdm import tqdm
 from jaxphylo import __version__
 from jaxphylo.engine.runtime import in_float64
 from jaxphylo.errors import InputError, require_count
+from jaxphylo.inference.anchoring import anchored
 from jaxphylo.inference.diagnostics import diagnose, prior_shares
 from jaxphylo.inference.estimate import Estimate
 from jaxphylo.inference.penalty import chosen_priors
@@ -29,7 +30,7 @@ def pose(model: Model, prior: Any = "auto", fixed: Any = None, tied: Any = None,
     if not isinstance(model, Model):
         raise InputError(f"fit needs a model such as ContinuousMk(tree, ...), not {type(model).__name__}.")
     constraints = Constraints.checked(model, fixed, tied, bounds)
-    return Problem(model, constraints, chosen_priors(model, constraints, prior))
+    return anchored(Problem(model, constraints, chosen_priors(model, constraints, prior)))
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,8 @@ def fit_trees(
     posed: dict[str, Any] = {
         name: options.pop(name) for name in ("prior", "fixed", "tied", "bounds") if name in options
     }
-    pose(model, **posed)
+    if held := pose(model, **posed).constraints.fixed:  # the same weight anchors the others on every tree
+        posed["fixed"] = held
     search = Options(**options)
     search.own_starts(model)
     climb: Any = climber(search.optimizer)

@@ -87,7 +87,7 @@ def plot_rates(
     if limits is not None:
         ax.fill_between([], [], color="0.3", alpha=0.18, linewidth=0, label=f"{level:.0%} band")
     _set_rate_scale(ax, model, rates, limits, log)
-    _mark_trait(ax, model)
+    _mark_trait(ax, model, model.tip_values(theta))
     legend = ax.legend(
         frameon=False,
         ncols=5,
@@ -100,13 +100,13 @@ def plot_rates(
     )
     for line in legend.get_lines():  # a rug of many tips is too faint for its key
         line.set_alpha(1)
-    return finish(ax, model.axis, _RATE)
+    return finish(ax, model.describe_axis(theta), _RATE)
 
 
 def _set_rate_scale(ax: Axes, model: Model, rates: NDArray, limits: NDArray | None, log: bool | None) -> None:
     typical = model.declared.scales.rate
     highest = max(rates.max(), typical)
-    rug = _RUG * len(model.states) + 0.01 if model.continuous else 0.03
+    rug = _RUG * len(model.states) + 0.01 if model.predictors else 0.03
     if log is None:
         log = rates.min() > 0 and highest > _WIDEST_LINEAR * min(typical, np.median(rates, axis=2).min())
     # A band may have no end, so it can only widen the axis so far.
@@ -123,16 +123,16 @@ def _set_rate_scale(ax: Axes, model: Model, rates: NDArray, limits: NDArray | No
         ax.set_yticks([tick for tick in ax.get_yticks() if 0 <= tick <= top])
 
 
-def _mark_trait(ax: Axes, model: Model) -> None:
+def _mark_trait(ax: Axes, model: Model, tips: NDArray | None) -> None:
     """A rug of the tips in each state, in the colour of the rate that leaves it; or the ordered states' names."""
     if not model.value_name:
         shown = np.arange(0, len(model.states), -(-len(model.states) // 12))
         ax.set_xticks(shown, [literal(model.states[index]) for index in shown])
-    elif model.continuous and model.discrete:
+    elif tips is not None and model.discrete:
         count, palette = len(model.states), colours(len(model.switching.curves))
         for state, label in enumerate(model.states):
             leaving = next((curve for curve in model.switching.index[state] if curve), 0)
-            values = model.continuous.values[model.discrete.informative & (model.discrete.table.argmax(1) == state)]
+            values = tips[model.discrete.informative & (model.discrete.table.argmax(1) == state)]
             ax.plot(
                 values,
                 np.full(len(values), _RUG * (count - state - 0.5)),
