@@ -58,6 +58,8 @@ reports = group(
     ),
     click.option("--draws", type=OUTPUT, help="Write those draws as CSV."),
     plot,
+    click.option("--adequacy", is_flag=True, help="Check whether the data look like simulations from the fit."),
+    click.option("--adequacy-plot", type=OUTPUT, help="Draw that check (.png, .pdf, .svg)."),
     click.option(
         "--ancestral",
         type=OUTPUT,
