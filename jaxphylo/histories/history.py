@@ -19,17 +19,42 @@ class History:
     states: list[Label]
     names: tuple[str | None, str | None]  # of the discrete and the continuous trait
     path: pd.DataFrame  # node, time, state, value: at both ends of every edge, and after each move
+    countable: bool = True  # False where states are ranges of a diffusing value, which crosses a border countless times
+
+    def _columns(self) -> tuple[NDArray, NDArray, NDArray]:
+        path = self.path
+        return path["node"].to_numpy(), path["time"].to_numpy(), path["state"].cat.codes.to_numpy().astype(int)
+
+    def numbered_changes(self) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+        """The columns of `changes`, with states by number."""
+        node, time, state = self._columns()
+        after = 1 + np.flatnonzero((node[1:] == node[:-1]) & (state[1:] != state[:-1]))
+        return node[after], time[after], state[after - 1], state[after]
 
     @property
     def changes(self) -> pd.DataFrame:
         """Each change of the discrete trait: node, time, from, to."""
-        node, state = self.path["node"].to_numpy(), self.path["state"].cat.codes.to_numpy()
-        after = 1 + np.flatnonzero((node[1:] == node[:-1]) & (state[1:] != state[:-1]))
+        node, time, first, last = self.numbered_changes()
         labels = np.array(self.states, dtype=object)
-        time = self.path["time"].to_numpy()[after]
-        return pd.DataFrame(
-            {"node": node[after], "time": time, "from": labels[state[after - 1]], "to": labels[state[after]]}
-        )
+        return pd.DataFrame({"node": node, "time": time, "from": labels[first], "to": labels[last]})
+
+    def stays(self) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+        """The edges, cut at each change: node, start, end and the state's number, in the order of `path`."""
+        node, time, state = self._columns()
+        starts = np.append(True, (node[1:] != node[:-1]) | (state[1:] != state[:-1]))
+        node, start = node[starts], time[starts]
+        end = np.where(node == np.append(node[1:], -1), np.roll(start, -1), self.tree.depth[node])
+        return node, start, np.maximum(start, end), state[starts]
+
+    def at(self, node: NDArray, share: NDArray) -> tuple[NDArray, NDArray]:
+        """The state's number and the value, at a `share` of the way down the edge above each `node`."""
+        edge, time, state = self._columns()
+        tree = self.tree
+        top = tree.depth[tree.parent[edge]]
+        passed = np.clip((time - top) / np.maximum(tree.depth[edge] - top, 1e-300), 0, 1)
+        # All edges on one line, with gaps between them.
+        known, wanted = np.maximum.accumulate(2 * edge + passed), 2 * node + share
+        return state[np.searchsorted(known, wanted, "right") - 1], np.interp(wanted, known, self.path["value"])
 
     def __repr__(self) -> str:
         return f"History({self.tree!r}, {len(self.changes):,} changes)"
@@ -65,6 +90,7 @@ class Recorder:
                 model.states,
                 (model.discrete.name if model.discrete else None, model.value_name),
                 table.iloc[rows].reset_index(drop=True),
+                bool(model.switching.curves),
             )
             for rows in np.split(order, np.searchsorted(replicate[order], np.arange(1, count)))
         ]

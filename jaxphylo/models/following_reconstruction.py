@@ -16,6 +16,7 @@ from jaxphylo.models.grid import even_grid
 from jaxphylo.models.reconstruction import Values, normalised
 
 _QUANTILE_GRID = even_grid((-5.0, 5.0), 200)  # in z
+_DRAWN_STOPS = 64  # per tree height
 _CHUNK = 20_000  # stretches that share one ladder, which holds some 30 matrices for each
 
 
@@ -39,8 +40,23 @@ class FollowingReconstruction:
         # Against the normal curve, the mass is smooth enough to interpolate.
         tilt = self.at_nodes.reshape(len(self.rows), -1, len(z)).sum(1) / self.chain.weights
         between = np.array([np.interp(fine, z, corner) for corner in np.eye(len(z))])
-        mass = normalised(tilt @ between * np.exp(-(fine**2) / 2))
-        return self.at_nodes, Values(mass, _QUANTILE_GRID, self.mean[self.rows], self.spread[self.rows])
+        mass = tilt @ between * np.exp(-(fine**2) / 2)
+        centre, spread = self.mean[self.rows], self.spread[self.rows]
+        mass[-1] = self._at_root(centre[-1] + spread[-1] * z, centre[-1] + spread[-1] * fine, tilt[-1], mass[-1])
+        return self.at_nodes, Values(normalised(mass), _QUANTILE_GRID, centre, spread)
+
+    def _at_root(self, points: NDArray, fine: NDArray, tilt: NDArray, mass: NDArray) -> NDArray:
+        """Where its limits cut the root's distribution off, it is not near a normal curve, and has sharp ends."""
+        low, high = np.asarray(self.kernel.limits)
+        if low <= points[0] and points[-1] <= high:
+            return mass
+
+        def within(values: NDArray) -> NDArray:
+            return np.clip(np.minimum(values - low, high - values) / (values[1] - values[0]) + 0.5, 0, 1)
+
+        kept = (within(points) > 0) & (tilt > 0)
+        density = (tilt * self.chain.weights)[kept] / within(points)[kept]
+        return np.exp(np.interp(fine, points[kept], np.log(density))) * within(fine)
 
     def changes(self) -> NDArray:
         return self.found.by_advance[0].copy()
@@ -63,7 +79,11 @@ class FollowingReconstruction:
         whole = halving.stretches(everyone, used, used * len(z) + here[1], 1.0, here[2], last[used[:, 0]], changes)
         generators = (rates - rates.sum(-1, keepdims=True) * np.eye(rates.shape[-1])) * dwell[:, None, None, None]
         chunks = np.array_split(whole[changes], 1 + changes.sum() // _CHUNK)
-        done = np.concatenate([*(_changes(chunk, generators, rng) for chunk in chunks), whole.ravel()])
+        # Of the stops without a change, a history keeps those at nodes, and enough others to draw the trait.
+        reached = (tree.depth[tree.parent[node]] + end)[used[:, 0]] * _DRAWN_STOPS / tree.height
+        drawn = reached % 1 < dwell[used[:, 0]] * _DRAWN_STOPS / tree.height
+        kept = whole[drawn | np.isin(used[:, 0], self.rows)].ravel()
+        done = np.concatenate([*(_changes(chunk, generators, rng) for chunk in chunks), kept])
         done = done[np.lexsort((done["end"], -done["place"]))]  # later rows are nearer the root
         row = done["place"]
         time = tree.depth[tree.parent[node[row]]] + end[row] - dwell[row] * (1 - done["end"])

@@ -1,177 +1,202 @@
-"""Trees coloured by a reconstruction or by a history."""
+"""Trees coloured by a reconstruction, by a history or by a set of maps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.collections import LineCollection
-from matplotlib.colors import ListedColormap, Normalize
-from matplotlib.lines import Line2D
-from matplotlib.markers import MarkerStyle
-from matplotlib.path import Path
 from numpy.typing import NDArray
 
 from jaxphylo.data.tree import Tree
 from jaxphylo.errors import InputError, require_choice
-from jaxphylo.histories.ancestral import ancestral_states, model_and_theta
+from jaxphylo.histories.ancestral import ancestral_states
 from jaxphylo.histories.history import History
+from jaxphylo.histories.maps import Maps
+from jaxphylo.histories.sources import DRAWS
 from jaxphylo.models.base import Params
-from jaxphylo.report.style import GRADIENT, PALETTE, colours, finish, literal, new_axes
+from jaxphylo.report.style import new_axes
+from jaxphylo.report.tree_colours import StateColours, value_colours
+from jaxphylo.report.tree_layouts import FEW_TIPS, Rectangle, canvas, wants_names
 
-_MOST_NAMED_TIPS = 80
-
-
-def _figure_height(tree: Tree) -> float:
-    return float(np.clip(0.14 * tree.n_tips + 1.2, 3.5, 12 if tree.n_tips <= _MOST_NAMED_TIPS else 8))
-
-
-def _rows(tree: Tree) -> NDArray:
-    """Each node's place across the page: midway between its outer children."""
-    rows = np.arange(tree.n_nodes, dtype=float)
-    for node in range(tree.n_tips, tree.n_nodes):
-        rows[node] = (rows[tree.children[node][0]] + rows[tree.children[node][-1]]) / 2
-    return rows
+_STRETCHES_PER_HEIGHT = 150  # each is then about a millimetre long
+_MOST_STRETCHES = 30_000  # beyond one per edge
 
 
-def _clade_sizes(tree: Tree) -> NDArray:
-    sizes = 1 * (np.arange(tree.n_nodes) < tree.n_tips)
-    for node, above in enumerate(tree.parent[:-1]):
-        sizes[above] += sizes[node]
-    return sizes
-
-
-def _draw(ax: Axes, tree: Tree, node: NDArray, time: NDArray, colour: NDArray, names: bool = True) -> None:
-    """Points along the edges, grouped by node and in time order; each colours the stretch that follows it."""
-    rows = _rows(tree)
-    points = np.column_stack([time, rows[node]])
-    onward = np.flatnonzero(node[1:] == node[:-1])
-    first = np.flatnonzero(np.append(True, node[1:] != node[:-1]))
-    forks = np.column_stack([time[first], rows[tree.parent[node[first]]]])
-    segments = np.concatenate([np.stack([forks, points[first]], 1), np.stack([points[onward], points[onward + 1]], 1)])
-    spacing = ax.bbox.height * 72 / ax.figure.dpi / tree.n_tips  # points per tip
-    drawn = np.append(first, onward)
-    # On a large tree, the branches of large clades have room to be thicker.
-    widths = np.clip(0.6 * spacing * _clade_sizes(tree)[node[drawn]] ** 0.7, 0.25, np.clip(0.6 * spacing, 1.3, 2.5))
-    lines = LineCollection(list(segments), colors=colour[drawn], linewidths=widths, capstyle="projecting")
-    lines.set_rasterized(len(segments) > 50_000)
-    ax.add_collection(lines)
-    ax.set(
-        xlim=(-0.02 * tree.height, 1.02 * tree.height),
-        ylim=(tree.n_tips * 1.01 - 0.3, -0.7 - tree.n_tips / 100),
-        yticks=[],
-    )
-    if names and tree.n_tips <= _MOST_NAMED_TIPS:
-        ax.yaxis.tick_right()
-        ax.set_yticks(range(tree.n_tips), [literal(tip.replace("_", " ")) for tip in tree.tips], style="italic")
-        ax.tick_params(axis="y", length=0, labelsize=min(9, 0.85 * spacing))
-    finish(ax, "Distance from the root", "").spines["left"].set_visible(False)
-
-
-def _state_key(ax: Axes, name: Any, states: Sequence[Any], palette: NDArray) -> None:
-    if len(states) <= len(PALETTE):
-        handles = [Line2D([], [], color=colour, linewidth=4) for colour in palette]
-        ax.legend(
-            handles,
-            list(map(literal, states)),
-            title=literal(name),
-            frameon=False,
-            ncols=4,
-            loc="lower center",
-            bbox_to_anchor=(0.5, 1),
-        )
-        return
-    scale = ScalarMappable(Normalize(-0.5, len(states) - 0.5), ListedColormap(palette))
-    shown = range(0, len(states), -(-len(states) // 8))
-    _colour_bar(ax, name, scale).set_ticks(shown, labels=[literal(states[index]) for index in shown])
-
-
-def _colour_bar(ax: Axes, name: Any, scale: ScalarMappable) -> Any:
-    bar = ax.figure.colorbar(
-        scale, cax=ax.inset_axes((0.15, 1.02, 0.7, 0.018)), orientation="horizontal", ticklocation="top"
-    )
-    bar.set_label(literal(name))
-    return bar
-
-
-def _value_colours(ax: Axes, name: Any, values: NDArray) -> NDArray:
-    scale = ScalarMappable(Normalize(values.min(), values.max()), GRADIENT)
-    _colour_bar(ax, name, scale)
-    return scale.to_rgba(values)
-
-
-def _which_trait(trait: str | None, has_discrete: bool, has_continuous: bool) -> str:
-    available = ["discrete"] * has_discrete + ["continuous"] * has_continuous
+def _is_discrete(trait: str | None, names: tuple[str | None, str | None]) -> bool:
+    available = [kind for kind, name in zip(("discrete", "continuous"), names, strict=True) if name]
     require_choice("trait", trait or available[0], available)
-    return trait or available[0]
+    return (trait or available[0]) == "discrete"
 
 
-def plot_history(history: History, *, trait: str | None = None, ax: Axes | None = None, names: bool = True) -> Axes:
-    """One trait ("discrete" or "continuous") of a simulated history or a stochastic map, along the branches."""
-    ax, path = ax or new_axes((6.4, _figure_height(history.tree))), history.path
-    if _which_trait(trait, *map(bool, history.names)) == "discrete":
-        palette = colours(len(history.states))
-        _state_key(ax, history.names[0], history.states, palette)
-        colour = palette[path["state"].cat.codes]
+def _stretches(tree: Tree) -> tuple[NDArray, NDArray, NDArray]:
+    """For the ends of short stretches of every edge: the node, the time, and the share at the next one's middle."""
+    step = max(tree.height / _STRETCHES_PER_HEIGHT, tree.total_length / _MOST_STRETCHES)
+    counts = np.ceil(tree.length[:-1] / step).clip(1).astype(int)
+    node = np.repeat(np.arange(tree.n_nodes - 1), counts + 1)
+    number = np.arange(len(node)) - np.searchsorted(node, node)
+    time = tree.depth[tree.parent[node]] + number / counts[node] * tree.length[node]
+    return node, time, np.minimum((number + 0.5) / counts[node], 1)
+
+
+def _pie_nodes(tree: Tree, pies: Any) -> NDArray:
+    if isinstance(pies, bool | np.bool_):
+        return np.arange(tree.n_nodes * pies)
+    nodes = np.ravel(pies)
+    if len(nodes) and (nodes.dtype.kind not in "iu" or nodes.min() < 0 or nodes.max() >= tree.n_nodes):
+        raise InputError(f"pies must be True, False, or node numbers from 0 to {tree.n_nodes - 1}.")
+    return nodes.astype(int)
+
+
+def _refuse_for_values(**options: Any) -> None:
+    if given := [name for name, value in options.items() if value is not None and value is not False]:
+        raise InputError(f"{given[0]} applies only to a discrete trait.")
+
+
+def _at_nodes(maps: Maps) -> NDArray:
+    """The root's state is the one at the top of an edge below it."""
+    edges = np.arange(maps.tree.n_nodes - 1)
+    return maps.at(np.append(edges, maps.tree.children[-1][0]), np.append(np.ones(len(edges)), 0))[0]
+
+
+def plot_history(
+    history: History | Iterable[History],
+    *,
+    trait: str | None = None,
+    ax: Axes | None = None,
+    layout: str = "auto",
+    names: bool | None = None,
+    pies: bool | Sequence[int] = False,
+    colours: Any = None,
+    labels: Any = None,
+    state: Any = None,
+    title: str | None = None,
+    time_axis: str | None = "auto",
+    unit: str | None = None,
+) -> Axes:
+    """Colour the branches by one history, or by the probability of each state (or the mean value) in a set of maps.
+
+    Args:
+        history: a simulated history, one stochastic map, or several.
+        trait: "discrete" or "continuous"; by default the first that there is.
+        ax: the axes to draw on.
+        layout: "rectangular" or "fan"; "auto" is a fan above 500 tips.
+        names: whether to name the tips; by default, up to 80. A new figure grows to make room.
+        pies: whether to draw the states' probabilities at the nodes, or the numbers of the nodes that get them.
+        colours: a dict by state, or a list in the states' order. For a continuous trait, a colour map or a list.
+        labels: the names to show for the states, as a dict or a list.
+        state: the one state whose probability colours the branches.
+        title: of the key; by default the trait's name.
+        time_axis: "age" counts back from the last tip, "root" forward, and None hides the axis. "auto" is "age" if
+            the tips are level.
+        unit: of time, such as "Ma".
+    """
+    maps = Maps(history)
+    tree, first, discrete = maps.tree, maps[0], _is_discrete(trait, maps[0].names)
+    nodes, page = _pie_nodes(tree, pies), canvas(tree, ax, layout, names)
+    page.time_axis(time_axis, unit)
+    if single := len(maps) == 1 and state is None:
+        node, time, values = (first.path[column].to_numpy() for column in ("node", "time", "value"))
     else:
-        colour = _value_colours(ax, history.names[1], path["value"].to_numpy())
-    _draw(ax, history.tree, path["node"].to_numpy(), path["time"].to_numpy(), colour, names)
-    return ax
+        node, time, share = _stretches(tree)
+        probabilities, values = maps.at(node, share)
+    if discrete:
+        states = StateColours(maps.states, title or first.names[0], colours, labels)
+        if single:
+            states.key(page.ax)
+            colour = states.palette[first.path["state"].cat.codes]
+        else:
+            colour = states.of_probabilities(page.ax, probabilities, state)
+        if len(nodes):
+            page.pies(nodes, _at_nodes(maps), states.palette)
+    else:
+        _refuse_for_values(pies=pies, labels=labels, state=state)
+        colour = value_colours(page.ax, title or first.names[1], values, colours)
+    page.branches(node, time, colour)
+    return page.ax
 
 
-def plot_facing(history: History, *, axes: Sequence[Axes] | None = None) -> Sequence[Axes]:
-    """The continuous and the discrete trait's histories on two trees whose tips meet."""
-    if not all(history.names):
+def plot_facing(
+    history: History | Iterable[History],
+    *,
+    axes: Sequence[Axes] | None = None,
+    names: bool | None = None,
+    gradient: Any = None,
+    time_axis: str | None = "auto",
+    unit: str | None = None,
+    **options: Any,
+) -> Sequence[Axes]:
+    """The continuous and the discrete trait's histories on two trees whose tips meet.
+
+    Args:
+        history: a simulated history, one stochastic map, or several.
+        axes: the pair to draw on.
+        names: whether to name the tips; by default, up to 80.
+        gradient: the continuous trait's colour map, or a list of colours.
+        time_axis: as in `plot_history`.
+        unit: of time.
+        options: for the discrete trait: `pies`, `colours`, `labels`, `state` and `title`, as in `plot_history`.
+    """
+    maps = Maps(history)
+    if not all(maps[0].names):
         raise InputError("Facing trees need a history with both a discrete and a continuous trait.")
-    pair = new_axes((9, _figure_height(history.tree)), 2) if axes is None else axes
-    plot_history(history, trait="continuous", ax=pair[0])
-    plot_history(history, trait="discrete", ax=pair[1], names=False).invert_xaxis()
+    height = Rectangle.page(maps.tree, list(maps.tree.tips) * wants_names(maps.tree, names))[1]
+    pair = new_axes((9, height), 2) if axes is None else axes
+    shared: dict[str, Any] = {"layout": "rectangular", "time_axis": time_axis, "unit": unit}
+    plot_history(maps, trait="continuous", ax=pair[0], names=names, colours=gradient, **shared)
+    plot_history(maps, trait="discrete", ax=pair[1], names=False, **shared, **options).invert_xaxis()
     return pair
 
 
 def plot_ancestral(
-    source: Any, params: Params | None = None, *, trait: str | None = None, ax: Axes | None = None
+    source: Any,
+    params: Params | None = None,
+    *,
+    draws: int = DRAWS,
+    trait: str | None = None,
+    ax: Axes | None = None,
+    layout: str = "auto",
+    names: bool | None = None,
+    pies: bool | Sequence[int] | None = None,
+    colours: Any = None,
+    labels: Any = None,
+    state: Any = None,
+    title: str | None = None,
+    time_axis: str | None = "auto",
+    unit: str | None = None,
 ) -> Axes:
-    """The tree coloured by each node's reconstruction. On small trees, pies give the states' probabilities."""
-    model, _ = model_and_theta(source, params)
-    table, tree = ancestral_states(source, params), model.tree
-    ax = ax or new_axes((6.8, _figure_height(tree)))
-    if _which_trait(trait, bool(model.discrete), bool(model.value_name)) == "continuous":
-        at_nodes = _value_colours(ax, model.value_name, table["mean"].to_numpy())
+    """The tree coloured by each node's reconstruction, which is blended along the edges.
+
+    Args:
+        source: a fit, a model, or a posterior, which adds the parameters' uncertainty.
+        params: the model's parameters.
+        draws: how many of a posterior's draws to average over.
+        trait: "discrete" or "continuous"; by default the first that there is.
+        ax: the axes to draw on.
+        layout: "rectangular" or "fan"; "auto" is a fan above 500 tips.
+        names: whether to name the tips; by default, up to 80. A new figure grows to make room.
+        pies: whether to draw the states' probabilities at the nodes, or the numbers of the nodes that get them. By
+            default, up to 80 tips and 8 states.
+        colours: a dict by state, or a list in the states' order. For a continuous trait, a colour map or a list.
+        labels: the names to show for the states, as a dict or a list.
+        state: the one state whose probability colours the branches.
+        title: of the key; by default the trait's name.
+        time_axis: "age", "root", "auto" or None, as in `plot_history`.
+        unit: of time, such as "Ma".
+    """
+    table, model = ancestral_states(source, params, draws=draws), getattr(source, "model", source)
+    tree, discrete = model.tree, _is_discrete(trait, (model.discrete and model.discrete.name, model.value_name))
+    page = canvas(tree, ax, layout, names)
+    page.time_axis(time_axis, unit)
+    node, time, share = _stretches(tree)
+    at_nodes = table[[f"P({name})" for name in model.states] if discrete else ["mean"]].to_numpy()
+    blended = (1 - share[:, None]) * at_nodes[tree.parent[node]] + share[:, None] * at_nodes[node]
+    if discrete:
+        states = StateColours(model.states, title or model.discrete.name, colours, labels)
+        colour = states.of_probabilities(page.ax, blended, state)
+        if len(nodes := _pie_nodes(tree, tree.n_tips <= FEW_TIPS and states.few if pies is None else pies)):
+            page.pies(nodes, at_nodes, states.palette)
     else:
-        assert model.discrete is not None
-        probabilities = table[[f"P({state})" for state in model.states]].to_numpy()
-        palette = colours(len(model.states))
-        _state_key(ax, model.discrete.name, model.states, palette)
-        # A blend of several colours could pass for another state, so doubt fades to grey instead.
-        certainty = (probabilities.max(1, keepdims=True) * len(palette) - 1) / (len(palette) - 1)
-        faded = certainty * palette[probabilities.argmax(1)] + (1 - certainty) * np.array([0.75, 0.75, 0.75, 1])
-        at_nodes = faded if len(palette) <= len(PALETTE) else probabilities @ palette
-        if tree.n_tips <= _MOST_NAMED_TIPS and len(palette) <= len(PALETTE):
-            _pies(ax, tree, probabilities, palette)
-    share = np.linspace(0, 1, 9 if tree.n_tips < 1000 else 3)
-    node = np.repeat(np.arange(tree.n_nodes - 1), len(share))
-    along, above = np.resize(share, len(node)), tree.parent[node]
-    middle = np.minimum(along + share[1] / 2, 1)[:, None]
-    colour = np.clip((1 - middle) * at_nodes[above] + middle * at_nodes[node], 0, 1)
-    _draw(ax, tree, node, tree.depth[above] + along * tree.length[node], colour)
-    return ax
-
-
-def _pies(ax: Axes, tree: Tree, probabilities: NDArray, palette: NDArray) -> None:
-    ends = 360 * probabilities.cumsum(1)
-    rows = _rows(tree)
-    for (node, state), probability in np.ndenumerate(probabilities):
-        if probability > 0.005:
-            wedge = MarkerStyle(Path.wedge(ends[node, state] - 360 * probability, ends[node, state]))
-            size = 9 if node >= tree.n_tips else 5
-            ax.plot(
-                tree.depth[node],
-                rows[node],
-                marker=wedge,
-                markersize=size * np.abs(wedge.get_path().vertices).max(),
-                markeredgewidth=0,
-                color=palette[state],
-                clip_on=False,
-            )
+        _refuse_for_values(pies=pies, labels=labels, state=state)
+        colour = value_colours(page.ax, title or model.value_name, blended[:, 0], colours)
+    page.branches(node, time, colour)
+    return page.ax
