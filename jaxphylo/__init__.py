@@ -24,7 +24,8 @@ _MODULES = {
     "histories.trees": ["simulate_tree"],
     "histories.simulation": ["simulate"],
     "histories.ancestral": ["ancestral_states", "expected_changes"],
-    "histories.maps": ["stochastic_maps"],
+    "histories.maps": ["Maps", "stochastic_maps"],
+    "histories.numbering": ["ape_nodes"],
     "results.fits": ["Fit", "Posterior", "fit", "load_fit", "posterior"],
     "inference.journal": ["read_journal"],
     "inference.tree_samples": ["fit_trees"],
@@ -33,7 +34,8 @@ _MODULES = {
     "results.correlation": ["correlation_test", "pagel_test"],
     "report.rate_plots": ["plot_rates", "plot_convergence"],
     "report.tree_plots": ["plot_ancestral", "plot_facing", "plot_history"],
-    "report.export": ["to_ete3", "write_nexus", "write_tree"],
+    "report.export": ["to_ete3", "write_nexus", "write_simmap", "write_tree"],
+    "report.change_plots": ["plot_changes"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import jaxphylo as jp
-from jaxphylo.cli import arguments, inputs, outputs
+from jaxphylo.cli import arguments, histories, inputs, outputs
 from jaxphylo.cli.cache import keep_compiled_programs
 from jaxphylo.cli.outputs import Printout, printing
 from jaxphylo.data.files import JOURNAL, own_format
@@ -59,8 +59,7 @@ def _report(given: Any, result: Any, out: Printout) -> None:
         )
     if given.plot:
         outputs.save_picture(lambda: result.plot(band=draws or given.intervals), given.plot)
-    if given.ancestral:
-        outputs.save_ancestral(result, given.ancestral)
+    histories.write(given, draws if given.posterior else result, out)
 
 
 def _many_data(many: Any) -> dict[str, Any]:
@@ -68,7 +67,7 @@ def _many_data(many: Any) -> dict[str, Any]:
 
 
 def fit(given: Any) -> None:
-    single = [given.save, given.plot, given.ancestral, given.posterior, given.draws]
+    single = [given.save, given.plot, given.ancestral, given.maps, given.posterior, given.draws]
     scripts = [part.rpartition(":")[0] for part in (given.model or "").split(",")]
     outputs.check(given, [given.tree, *given.traits, *scripts])
     if given.all_trees and any([*single, given.intervals, given.bootstrap]):
@@ -77,6 +76,7 @@ def fit(given: Any) -> None:
         raise InputError("--table, --checkpoint and --scheduler need --bootstrap or --all-trees.")
     trees = inputs.trees(given)
     model = arguments.model(given, trees[0], inputs.columns(given, trees[0]), bool(given.continuous))
+    histories.check(given, model)
     options = {
         "prior": arguments.prior(given.prior),
         "seed": given.seed,
@@ -188,9 +188,9 @@ def show(given: Any) -> None:
     outputs.check(given, given.saved)
     is_journal = own_format(given.saved[0]) == JOURNAL
     if (is_journal or len(given.saved) > 1) and any(
-        [given.plot, given.ancestral, given.intervals, given.posterior, given.draws]
+        [given.plot, given.ancestral, given.maps, given.intervals, given.posterior, given.draws]
     ):
-        raise InputError("Plots, ancestral states, intervals and draws take one saved fit.")
+        raise InputError("Plots, ancestral states, maps, intervals and draws take one saved fit.")
     with printing(given) as out:
         if is_journal and len(given.saved) == 1:
             table = jp.read_journal(given.saved[0])
@@ -198,6 +198,7 @@ def show(given: Any) -> None:
             return
         fits = [jp.load_fit(path, functions=map(arguments.rate, given.function)) for path in given.saved]
         if len(fits) == 1:
+            histories.check(given, fits[0].model)
             _report(given, fits[0], out)
         else:
             table = jp.compare(**dict(zip(given.saved, fits, strict=False)))

@@ -61,5 +61,18 @@ reports = group(
         type=OUTPUT,
         help="Write ancestral states (.csv, .nex) or draw them (.png, .pdf, .svg).",
     ),
+    click.option(
+        "--maps",
+        type=OUTPUT,
+        multiple=True,
+        help="Draw stochastic maps (.png, .pdf, .svg), or write them for phytools (.nex, .nwk) or their summary "
+        "(.csv). May be repeated.",
+    ),
+    click.option("--map-count", type=click.IntRange(1), help="How many maps.  [default: 100]"),
+    click.option("--layout", type=click.Choice(["rectangular", "fan"]), help="Of drawn trees.  [default: by size]"),
+    click.option("--tip-names/--no-tip-names", default=None, help="On drawn trees.  [default: up to 80 tips]"),
+    click.option("--pies/--no-pies", default=None, help="The states' probabilities at the nodes of drawn trees."),
+    click.option("--colour", multiple=True, metavar="STATE=COLOUR", help="A state's colour on drawn trees."),
+    click.option("--label", multiple=True, metavar="STATE=NAME", help="A state's name on drawn trees."),
     as_json,
 )

@@ -12,17 +12,18 @@ import click
 import numpy as np
 import pandas as pd
 
-import jaxphylo as jp
 from jaxphylo.data.files import JOURNAL, SAVED_FIT, replacing, require_replaceable
 from jaxphylo.errors import InputError, listing
+from jaxphylo.report.export import NEWICK_SUFFIXES
 
-_PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".tif", ".tiff", ".eps")
-_NEXUS = (".nex", ".nexus", ".tre")
+PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".tif", ".tiff", ".eps")
+NEXUS = (".nex", ".nexus", ".tre")
 # By option: the suffixes that it takes, if not any, and which of our own files it may replace.
 _OUTPUTS: Mapping[str, tuple[tuple[str, ...], str | None]] = {
     "save": ((), SAVED_FIT),
-    "plot": (_PICTURES, None),
-    "ancestral": ((".csv", *_NEXUS, *_PICTURES), None),
+    "plot": (PICTURES, None),
+    "ancestral": ((".csv", *NEXUS, *PICTURES), None),
+    "maps": ((".csv", ".simmap", *NEXUS, *NEWICK_SUFFIXES, *PICTURES), None),
     "draws": ((), None),
     "table": ((), None),
     "checkpoint": ((), JOURNAL),
@@ -32,9 +33,11 @@ _OUTPUTS: Mapping[str, tuple[tuple[str, ...], str | None]] = {
 def check(given: Any, inputs: Iterable[str | None]) -> None:
     """Before any work: each output can be written, and destroys no input, other output or result."""
     taken = [Path(path).expanduser().resolve() for path in inputs if path]
-    for option, (suffixes, kind) in _OUTPUTS.items():
-        if not (name := getattr(given, option, None)):
+    named = [(option, getattr(given, option, None)) for option in _OUTPUTS if option != "maps"]
+    for option, name in [*named, *(("maps", name) for name in getattr(given, "maps", ()))]:
+        if not name:
             continue
+        suffixes, kind = _OUTPUTS[option]
         path = Path(name).expanduser().resolve()
         if suffixes and path.suffix.lower() not in suffixes:
             raise InputError(f"{name} must end in one of {listing(suffixes, 20)}.")
@@ -83,13 +86,3 @@ def save_picture(draw: Any, path: str) -> None:
     matplotlib.use("agg")
     with replacing(path) as scratch:
         draw().figure.savefig(scratch, dpi=200)
-
-
-def save_ancestral(fit: Any, path: str) -> None:
-    suffix = Path(path).suffix.lower()
-    if suffix in _PICTURES:
-        save_picture(lambda: jp.plot_ancestral(fit), path)
-    elif suffix in _NEXUS:
-        jp.write_nexus(fit.model.tree, jp.ancestral_states(fit), path)
-    else:
-        jp.write_table(jp.ancestral_states(fit), path)

@@ -27,6 +27,8 @@ def as_column(values: Any, role: str) -> Column:
         raise InputError(
             f"{role} must be a Series, dict or DataFrame indexed by species; data are never matched by position."
         )
+    if isinstance(values, pd.Series) and values.dtype == "int32":
+        values = values.mask(values == -(2**31))  # R's NA, which reticulate passes on as a number
     return values.rename(role) if isinstance(values, pd.Series) and values.name is None else values
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxphylo.data.ape import Phylo, is_phylo
 from jaxphylo.errors import InputError, listing
 from jaxphylo.limits import MOST_TIPS
 
@@ -195,9 +196,12 @@ def quoted(label: str) -> str:
 
 
 def as_tree(tree: Any) -> Tree:
-    """Accept our own trees, DendroPy's and ete3's."""
+    """Accept our own trees, DendroPy's, ete3's, and ape's through reticulate."""
     if isinstance(tree, Tree):
         return tree
+    if is_phylo(tree):
+        phylo = Phylo(tree)
+        return Tree.from_nodes(phylo.root, phylo.children.__getitem__, phylo.length.get, phylo.name.get)
     if hasattr(tree, "seed_node"):
         return Tree.from_nodes(
             tree.seed_node,
@@ -208,4 +212,4 @@ def as_tree(tree: Any) -> Tree:
         )
     if hasattr(tree, "children") and hasattr(tree, "dist"):
         return Tree.from_nodes(tree, lambda node: node.children, lambda node: node.dist, lambda node: node.name)
-    raise InputError(f"Expected a tree from read_tree, DendroPy or ete3, not {type(tree).__name__}.")
+    raise InputError(f"Expected a tree from read_tree, DendroPy, ete3 or ape, not {type(tree).__name__}.")

@@ -3,6 +3,7 @@
 The fixed grid is from Boucher & Démery (2016), and the sigmoidal model from L. J. Revell.
 """
 
+from functools import cached_property
 from typing import Any, Self
 
 import jax
@@ -179,5 +180,11 @@ class ContinuousMk(GriddedModel):
     def reconstruction(self, theta: NDArray) -> Reconstruction:
         if not (self.automatic and self.continuous):
             return super().reconstruction(theta)
+        kernel, layout, rows = self._stop_by_stop
+        return FollowingReconstruction(kernel, theta, self.tree, layout, rows)
+
+    @cached_property
+    def _stop_by_stop(self) -> tuple[FollowingKernel, Layout, NDArray]:
+        """Kept, because a posterior is reconstructed at many draws."""
         kernel, layout, rows = self._following(self.refinement, 1)
-        return FollowingReconstruction(jax.device_put(kernel, self.device), theta, self.tree, layout, rows)
+        return jax.device_put(kernel, self.device), layout, rows

@@ -107,12 +107,13 @@ class Driver:
 
     def _both_passes(self, own: Array, limits: Array) -> tuple[Summary, Start, Bridges]:
         summary, tops, length = self._ascend(own)
-        spread = jnp.sqrt(summary.variance)
-        if self.motion.pulled:  # a strong pull leaves the root's value almost free
-            spread = jnp.minimum(spread, jnp.ptp(limits) / 4)
-        start = Start(jnp.clip(summary.mean, *limits), spread)
+        start = Start(jnp.clip(summary.mean, *limits), jnp.sqrt(summary.variance))
+        if self.motion.pulled:  # a strong pull leaves the root's value almost free, so only the limits hold it
+            points, density, mass, _ = root_values(summary, limits)
+            shares = density * mass / (density @ mass)
+            start = Start(shares @ points, jnp.sqrt(shares @ (points - shares @ points) ** 2))
         optimum, growth = self._growth(own, self.since[self.schedule.root])
-        root = (start.centre - optimum) / growth, (spread / growth) ** 2
+        root = (start.centre - optimum) / growth, (start.spread / growth) ** 2
         return summary, start, descend_rows(self.schedule, length, tops, *root)
 
     def summary(self, theta: Array) -> Summary:
