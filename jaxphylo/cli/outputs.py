@@ -15,6 +15,7 @@ import pandas as pd
 import jaxphylo as jp
 from jaxphylo.data.files import JOURNAL, SAVED_FIT, replacing, require_replaceable
 from jaxphylo.errors import InputError, listing
+from jaxphylo.report import page
 
 _PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".tif", ".tiff", ".eps")
 _NEXUS = (".nex", ".nexus", ".tre")
@@ -23,6 +24,7 @@ _OUTPUTS: Mapping[str, tuple[tuple[str, ...], str | None]] = {
     "save": ((), SAVED_FIT),
     "plot": (_PICTURES, None),
     "ancestral": ((".csv", *_NEXUS, *_PICTURES), None),
+    "report": (page.SUFFIXES, None),
     "draws": ((), None),
     "table": ((), None),
     "checkpoint": ((), JOURNAL),
@@ -75,6 +77,13 @@ def printing(given: Any) -> Iterator[Printout]:
         if out.data:
             text = "\n\n".join(map(str, out.texts))
             click.echo(json.dumps(_plain(out.data), allow_nan=False) if given.as_json else text)
+
+
+def save_report(result: Any, given: Any) -> None:
+    import matplotlib  # slow to import, and needed only here
+
+    matplotlib.use("agg")
+    result.report(given.report, seed=given.seed, command=click.get_current_context().meta["command"])
 
 
 def save_picture(draw: Any, path: str) -> None:

@@ -12,6 +12,7 @@ from jaxphylo.inference.estimate import Estimate
 from jaxphylo.inference.fitting import Options, pose, solve
 from jaxphylo.models.base import Model
 from jaxphylo.models.priors import Prior
+from jaxphylo.report import page
 from jaxphylo.report.summary import summary
 
 if TYPE_CHECKING:
@@ -33,6 +34,11 @@ class Fit(Estimate):
 
     @classmethod
     def of(cls, estimate: Estimate) -> "Fit":
+        """The same result, with these methods.
+
+        Args:
+            estimate: a result as plain data.
+        """
         return cls(**{item.name: getattr(estimate, item.name) for item in fields(estimate) if item.init})
 
     def standard_errors(self) -> pd.Series:
@@ -40,18 +46,57 @@ class Fit(Estimate):
         return uncertainty.standard_errors(self)
 
     def intervals(self, names: str | Sequence[str] | None = None, *, level: float = 0.95) -> pd.DataFrame:
-        """Profile intervals of the free parameters, or of `names`. An end left open is infinite, or 0."""
+        """Profile intervals of the free parameters. An end left open is infinite, or 0.
+
+        Args:
+            names: one parameter or several; by default, all free ones.
+            level: the intervals' coverage.
+        """
         return uncertainty.intervals(self, names, level)
 
     def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
-        """Draw the fitted rates on `ax`. The `options` are those of `plot_rates`."""
+        """Draw the fitted rates.
+
+        Args:
+            ax: the axes to draw on.
+            **options: those of `plot_rates`, such as `band` and `log`.
+        """
         from jaxphylo.report.rate_plots import plot_rates  # matplotlib is slow to import
 
         return plot_rates(self, ax=ax, **options)
 
     def save(self, path: FilePath) -> None:
-        """Write the fit, with its tree and data, to `path` as JSON that `load_fit` reads."""
+        """Write the fit, with its tree and data, as JSON that `load_fit` reads.
+
+        Args:
+            path: the file.
+        """
         storage.save_fit(self, path)
+
+    def report(
+        self,
+        path: FilePath,
+        *,
+        maps: int = page.MAPS,
+        intervals: bool = True,
+        seed: int = 0,
+        command: str | None = None,
+    ) -> None:
+        """Write one self-contained web page: data, result, figures, tables, diagnostics, methods and works to cite.
+
+        Args:
+            path: the file, ending in .html.
+            maps: how many stochastic maps colour the tree; 0 leaves it out.
+            intervals: whether to find intervals and bands: from the posterior of a penalised fit, and otherwise from
+                the profile likelihood.
+            seed: of the posterior draws and the maps.
+            command: a shell command to show as the way to reproduce the page.
+        """
+        request = page.Request(path, maps, intervals, seed, command)
+        page.write_fit(request, self, posterior(self, seed=seed) if intervals and self.penalised else None)
+
+    def _repr_html_(self) -> str:
+        return page.fit_html(self)
 
     def __repr__(self) -> str:
         return summary(self)
@@ -66,11 +111,31 @@ class Posterior(sampling.Draws):
         effective_size: how many independent draws they are worth.
         pareto_k: the shape of the importance weights' tail.
         reliable: whether both checks passed.
+        seed: that gave these draws.
     """
 
     def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
-        """Draw the fitted rates on `ax`, with these draws' band. The `options` are those of `plot_rates`."""
-        return Fit.of(self.fit).plot(ax, band=self, **options)
+        """Draw the fitted rates, with these draws' band.
+
+        Args:
+            ax: the axes to draw on.
+            **options: those of `plot_rates`, such as `level` and `log`.
+        """
+        return Fit.of(self.fit).plot(ax, **{"band": self, **options})
+
+    def report(self, path: FilePath, *, maps: int = page.MAPS, seed: int = 0, command: str | None = None) -> None:
+        """Write the fit's web page (see `Fit.report`), with intervals, bands and maps from these draws.
+
+        Args:
+            path: the file, ending in .html.
+            maps: how many stochastic maps colour the tree; 0 leaves it out.
+            seed: of the maps.
+            command: a shell command to show as the way to reproduce the page.
+        """
+        page.write_fit(page.Request(path, maps, True, seed, command), self.fit, self)
+
+    def _repr_html_(self) -> str:
+        return page.fit_html(self.fit, self)
 
     def __repr__(self) -> str:
         return summary(self.fit, self)
