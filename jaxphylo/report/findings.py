@@ -102,7 +102,8 @@ def doubts(fit: Estimate, draws: Draws | None) -> list[str]:
 
 
 def scores(fit: Estimate) -> str:
-    return f"Log-likelihood {fit.loglik:.2f}, with {fit.n_params} free parameter{'s' * (fit.n_params != 1)}; AIC {fit.aic:.2f}."
+    count = f"{fit.n_params} free parameter{'s' * (fit.n_params != 1)}"
+    return f"Log-likelihood {fit.loglik:.2f}, with {count}; AIC {fit.aic:.2f}."
 
 
 def rates(fit: Estimate, draws: Draws | None) -> Table:
