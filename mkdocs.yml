@@ -3,15 +3,15 @@ site_dir: build/site
 use_directory_urls: false  # so that the pages open from disk
 strict: true
 exclude_docs: "*.py\n__pycache__/"
+not_in_nav: "*/*"
 hooks: [docs/hooks.py]
 watch: [README.md, jaxphylo]
 theme:
-  name: material
-  font: false
-  features: [content.code.copy]
+  name: readthedocs
+  highlightjs: false  # it would be fetched from the network
 markdown_extensions:
   - pymdownx.superfences
-  - toc: {permalink: true}
+  - pymdownx.highlight: {noclasses: true}
 plugins:
   - search
   - mkdocstrings:
