@@ -18,7 +18,7 @@ RESULTS = [jp.Fit, jp.Posterior, jp.CorrelationTest, jp.PagelTest]
 METHODS = {
     f"{kind.__name__}.{name}": method
     for kind in RESULTS
-    for name, method in inspect.getmembers(kind, inspect.isroutine)
+    for name, method in inspect.getmembers(kind, callable)
     if not name.startswith("_")
 } | {f"Model.{name}": getattr(jp.Model, name) for name in ("loglik", "rates")}
 PUBLIC = {name: getattr(jp, name) for name in jp.__all__} | METHODS
