@@ -11,7 +11,9 @@ from .examples import liolaemid as liolaemid
 from .histories.ancestral import ancestral_states as ancestral_states
 from .histories.ancestral import expected_changes as expected_changes
 from .histories.history import History as History
+from .histories.maps import Maps as Maps
 from .histories.maps import stochastic_maps as stochastic_maps
+from .histories.numbering import ape_nodes as ape_nodes
 from .histories.simulation import simulate as simulate
 from .histories.trees import simulate_tree as simulate_tree
 from .inference.comparison import compare as compare
@@ -39,8 +41,10 @@ from .models.rates.base import Rate as Rate
 from .models.rates.custom import rate_function as rate_function
 from .models.rates.polynomial import Polynomial as Polynomial
 from .models.rates.smooth import Spline as Spline
+from .report.change_plots import plot_changes as plot_changes
 from .report.export import to_ete3 as to_ete3
 from .report.export import write_nexus as write_nexus
+from .report.export import write_simmap as write_simmap
 from .report.export import write_tree as write_tree
 from .report.rate_plots import plot_convergence as plot_convergence
 from .report.rate_plots import plot_rates as plot_rates

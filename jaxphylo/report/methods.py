@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from string import Template
 
+from jaxphylo.data.continuous import Continuous
 from jaxphylo.inference.estimate import Estimate
 from jaxphylo.inference.sampling import Draws
 from jaxphylo.models.base import Model
@@ -31,7 +32,7 @@ def _rate_functions(model: Model) -> list[str]:
         return []
     shapes = defaultdict(list)
     for curve, label in zip(model.declared.curves, model.declared.labels, strict=True):
-        shapes[curve.rate.method or f"the function {curve.rate.label}"].append(label)
+        shapes[Template(curve.rate.method).safe_substitute(label=curve.rate.label)].append(label)
     return [
         f"The rate {labels[0]} was {shape}."
         if len(labels) == 1
@@ -41,18 +42,22 @@ def _rate_functions(model: Model) -> list[str]:
     ]
 
 
+def _continuous(model: Model) -> list[Continuous]:
+    return [trait for trait in model.observed if isinstance(trait, Continuous)]
+
+
 def _measurement(model: Model) -> list[str]:
-    trait = model.continuous
-    if trait and trait.estimate_error:
-        return [f"The tips' values of {trait.name} had a normal error, whose standard deviation was estimated."]
-    if trait and trait.error.any():
-        return [f"The tips' values of {trait.name} had normal errors of known size."]
-    return []
+    return [
+        f"The tips' values of {trait.name} had normal errors{', of a size that was estimated' * trait.estimate_error}."
+        for trait in _continuous(model)
+        if trait.estimate_error or trait.error.any()
+    ]
 
 
 def _assumptions(model: Model) -> list[str]:
+    predictors = [trait.name for trait in _continuous(model)]
     own, *extras = (
-        Template(text).safe_substitute(model.trait_names, title=model.title)
+        Template(text).safe_substitute(model.trait_names, title=model.title, predictors=series(predictors or [None]))
         for text in (model.method, *model.declared.methods)
     )
     return [own, *_rate_functions(model), *extras, *_measurement(model), _ROOTS[model.rule.kind]]
