@@ -156,12 +156,9 @@ def _about_fit(fit: Estimate, draws: Draws | None) -> dict[str, Any]:
 
 def _about_test(test: Test, draws: Draws | None) -> dict[str, Any]:
     fit = test.shown
-    about = _about_fit(fit, draws)
-    stuck = [name for name, one in test.fits.items() if not one.converged and one is not fit]
-    return about | {
-        "heading": f"Test of association between {methods.series(fit.model.trait_names.values())}",
-        "notes": list(dict.fromkeys(note for note in [*test.notes, *about["notes"]] if note not in fit.model.notes)),
-        "doubts": about["doubts"] + [f"The search for the {name} model did not converge." for name in stuck],
+    return _about_fit(fit, draws) | {
+        "heading": f"Test of association between {methods.series(trait.name for trait in fit.model.observed)}",
+        "notes": [note for note in test.notes if note not in fit.model.notes],
         "test": {
             "conclusion": test.conclusion,
             "details": test.details,
