@@ -24,10 +24,10 @@ _OUTPUTS: Mapping[str, tuple[tuple[str, ...], str | None]] = {
     "save": ((), SAVED_FIT),
     "plot": (_PICTURES, None),
     "ancestral": ((".csv", *_NEXUS, *_PICTURES), None),
-    "report": (page.SUFFIXES, None),
     "draws": ((), None),
     "table": ((), None),
     "checkpoint": ((), JOURNAL),
+    "report": (page.SUFFIXES, None),
 }
 
 

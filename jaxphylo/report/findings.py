@@ -9,7 +9,7 @@ import pandas as pd
 from jaxphylo.inference.estimate import Estimate
 from jaxphylo.inference.sampling import Draws
 from jaxphylo.report.methods import prior_in_words, series
-from jaxphylo.report.summary import rate_table, remark
+from jaxphylo.report.summary import rate_table, remark, weight_table
 
 _SURE = 0.975  # a probability of a rise or a fall that puts "no difference" outside the 95% interval
 _MOST_TOLD = 6  # rates that get a sentence each; the tables have them all
@@ -109,6 +109,12 @@ def scores(fit: Estimate) -> str:
 def rates(fit: Estimate, draws: Draws | None) -> Table:
     caption = f"Rates per unit of branch length at low, middle and high {fit.model.axis}"
     return Table(caption + (", with 95% credible intervals." if draws else "."), rate_table(fit, draws))
+
+
+def weights(fit: Estimate, draws: Draws | None) -> Table:
+    caption = f"Standard deviations of the {fit.model.axis} per standard deviation of each predictor"
+    cells = weight_table(fit, draws).map("{:.2f}".format).rename_axis("predictor")
+    return Table(caption + (", with 95% credible intervals." if draws else "."), cells)
 
 
 def parameters(fit: Estimate, draws: Draws | None, profiles: pd.DataFrame | None = None) -> Table:

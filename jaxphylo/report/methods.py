@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from string import Template
 
-from jaxphylo.data.continuous import Continuous
 from jaxphylo.inference.estimate import Estimate
 from jaxphylo.inference.sampling import Draws
 from jaxphylo.models.base import Model
@@ -42,20 +41,16 @@ def _rate_functions(model: Model) -> list[str]:
     ]
 
 
-def _continuous(model: Model) -> list[Continuous]:
-    return [trait for trait in model.observed if isinstance(trait, Continuous)]
-
-
 def _measurement(model: Model) -> list[str]:
     return [
         f"The tips' values of {trait.name} had normal errors{', of a size that was estimated' * trait.estimate_error}."
-        for trait in _continuous(model)
+        for trait in model.predictors
         if trait.estimate_error or trait.error.any()
     ]
 
 
 def _assumptions(model: Model) -> list[str]:
-    predictors = [trait.name for trait in _continuous(model)]
+    predictors = [trait.name for trait in model.predictors]
     own, *extras = (
         Template(text).safe_substitute(model.trait_names, title=model.title, predictors=series(predictors or [None]))
         for text in (model.method, *model.declared.methods)

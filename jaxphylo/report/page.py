@@ -113,7 +113,7 @@ def _rates_figure(fit: Estimate, band: Draws | bool) -> Figure:
         caption = "Rates of change" + f", with 95% {kind} intervals" * bool(band) + "."
     else:
         caption = f"Rates of change against {model.axis}" + f", with pointwise 95% {kind} bands" * bool(band) + "."
-        caption += f" Below them, the tips in each state by their {model.axis}." * bool(model.continuous)
+        caption += f" Below them, the tips in each state by their {model.axis}." * bool(model.predictors)
     return Figure(_picture(lambda: plot_rates(fit, band=band), "svg"), caption)
 
 
@@ -147,6 +147,7 @@ def _about_fit(fit: Estimate, draws: Draws | None) -> dict[str, Any]:
         "doubts": findings.doubts(fit, draws),
         "sentences": findings.in_words(fit, draws),
         "scores": findings.scores(fit),
+        "weights": findings.weights(fit, draws),
         "rates": findings.rates(fit, draws),
         "parameters": findings.parameters(fit, draws),
         "status": status(fit, draws),

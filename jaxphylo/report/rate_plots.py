@@ -105,8 +105,8 @@ def plot_rates(
         ax.set_xticks(shown, [literal(model.states[index]) for index in shown])
     else:
         ax.set_xlim(points[0], points[-1])
-        if model.continuous and model.discrete:
-            _plot_tips(ax, model, model.continuous.values)
+        if model.discrete and (values := model.tip_values(theta)) is not None:
+            _plot_tips(ax, model, values)
     _legend(ax, keys)
     return finish(ax, model.axis, "Rate per unit of\nbranch length" + " (log scale)" * log)
 
@@ -170,7 +170,7 @@ def _plot_tips(ax: Axes, model: Model, values: NDArray) -> None:
     assert model.discrete is not None
     known = ((model.discrete.table > 0).sum(1) == 1) & ~np.isnan(values)
     state, edges = model.discrete.table.argmax(1), np.linspace(*ax.get_xlim(), _TIP_BINS + 1)
-    counts = np.array([np.histogram(values[known & (state == one)], edges)[0] for one in range(len(model.states))])
+    counts = np.array([np.histogram(values[known & (state == one)].clip(edges[0], edges[-1]), edges)[0] for one in range(len(model.states))])
     height = _TIP_ROW * min(len(counts), 2 + len(counts) / 3)
     in_points = Affine2D().scale(1 / 72) + ax.figure.dpi_scale_trans + ScaledTranslation(0, 0, ax.transAxes)
     below = blended_transform_factory(ax.transAxes, in_points)

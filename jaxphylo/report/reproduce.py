@@ -9,18 +9,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+import jaxphylo
 from jaxphylo.inference.estimate import Estimate
 from jaxphylo.inference.penalty import chosen_priors
 from jaxphylo.models.base import Model
 from jaxphylo.models.priors import Prior
+from jaxphylo.models.rates import NAMED
 from jaxphylo.models.rates.base import Rate
 
-_WIDTH = 90
+_WIDTH = 90  # of a line of code on the page
+_MOST_LISTED = 5  # consecutive counts, beyond which they are written as a range
 _OPENING = "import jaxphylo as jp\n\ntree, traits = jp.read_tree(TREE_FILE), jp.read_traits(TRAITS_FILE)"
 
 
 def _class(value: Any) -> str:
-    return "jp." * type(value).__module__.startswith("jaxphylo.") + type(value).__name__
+    """A user's own class, or the public one that built ours."""
+    if not type(value).__module__.startswith("jaxphylo."):
+        return type(value).__name__
+    return "jp." + next(kind.__name__ for kind in type(value).__mro__ if kind.__name__ in jaxphylo.__all__)
 
 
 def source(value: Any) -> str:
@@ -31,6 +37,11 @@ def source(value: Any) -> str:
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, Mapping | pd.Series):
         return "{" + ", ".join(f"{source(key)}: {source(item)}" for key, item in value.items()) + "}"
+    whole = isinstance(value, list) and len(value) > _MOST_LISTED and all(isinstance(item, int) for item in value)
+    if whole and value == list(counts := range(value[0], value[0] + len(value))):
+        return repr(counts)
+    if isinstance(value, pd.DataFrame):
+        return source(value.to_numpy())
     if isinstance(value, list | tuple | pd.Index):
         items = ", ".join(map(source, value))
         return f"({items}{',' * (len(value) == 1)})" if isinstance(value, tuple) else f"[{items}]"
@@ -41,6 +52,8 @@ def source(value: Any) -> str:
             return f"jp.LogNormal({value.scale!r}, {value.sd!r})"
         return f"jp.Prior({', '.join(map(source, vars(value).values()))})"
     if isinstance(value, Rate):
+        if type(value) in NAMED.values() and not value.settings():
+            return source(value.label)
         return f"{_class(value)}({', '.join(_keywords(value.settings()))})"
     if isinstance(value, float) and math.isinf(value):
         return "None"  # the open side of a bound
@@ -56,21 +69,32 @@ def _call(opening: str, arguments: list[str]) -> str:
     return line if len(line) <= _WIDTH else f"{opening}(\n" + "".join(f"    {one},\n" for one in arguments) + ")"
 
 
+def _error(value: Any) -> str:
+    """Standard errors by species are given as their column. Several predictors have a choice each."""
+    if isinstance(value, pd.DataFrame):
+        return "ERRORS_BY_PREDICTOR"
+    if isinstance(value, pd.Series):
+        return f"traits[{source(value.name) if value.name else 'ERROR_COLUMN'}]" if value.any() else "None"
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{source(name)}: {_error(one)}" for name, one in value.items()) + "}"
+    return source(value)
+
+
 def _model_arguments(model: Model, omit: Collection[str] = ()) -> list[str]:
     """The data by their columns' names, and the settings that differ from the defaults."""
-    arguments = ["tree"]
+    arguments, columns = ["tree"], dict[str, Any](model.trait_names)
+    if len(model.predictors) > 1:
+        columns["continuous"] = [trait.name for trait in model.predictors]
     for name, parameter in inspect.signature(type(model).__init__).parameters.items():
-        value = model.arguments.get(name)
         if name in ("self", "tree", "device", *omit):
             continue
-        if name in model.trait_names:
-            several = isinstance(value, pd.DataFrame) and value.columns.name != model.trait_names[name]
-            arguments.append(f"{name}=traits[{source(value.columns if several else model.trait_names[name])}]")
-        elif name == "error" and isinstance(value, Mapping | pd.Series):
-            column = getattr(value, "name", None)
-            arguments.append(f"error=traits[{source(column) if column else 'ERROR_COLUMN'}]")
-        elif source(value) != source(parameter.default):
-            arguments.append(f"{name}={source(value)}")
+        value = model.arguments[name]
+        if name == "error" and isinstance(value, Mapping) and len(model.predictors) == 1:
+            value = pd.Series(value)
+        if name in columns:
+            arguments.append(f"{name}=traits[{source(columns[name])}]")
+        elif (text := _error(value) if name == "error" else source(value)) != source(parameter.default):
+            arguments += [f"{name}={text}"] * (text != "()")
     return arguments
 
 
