@@ -14,6 +14,7 @@ import pandas as pd
 
 from jaxphylo.data.files import JOURNAL, SAVED_FIT, replacing, require_replaceable
 from jaxphylo.errors import InputError, listing
+from jaxphylo.report import page
 from jaxphylo.report.export import NEWICK_SUFFIXES
 
 PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".tif", ".tiff", ".eps")
@@ -28,6 +29,7 @@ _OUTPUTS: Mapping[str, tuple[tuple[str, ...], str | None]] = {
     "draws": ((), None),
     "table": ((), None),
     "checkpoint": ((), JOURNAL),
+    "report": (page.SUFFIXES, None),
 }
 
 
@@ -79,6 +81,13 @@ def printing(given: Any) -> Iterator[Printout]:
         if out.data:
             text = "\n\n".join(map(str, out.texts))
             click.echo(json.dumps(_plain(out.data), allow_nan=False) if given.as_json else text)
+
+
+def save_report(result: Any, given: Any) -> None:
+    import matplotlib  # slow to import, and needed only here
+
+    matplotlib.use("agg")
+    result.report(given.report, seed=given.seed, command=click.get_current_context().meta["command"])
 
 
 def save_picture(draw: Any, path: str) -> None:
