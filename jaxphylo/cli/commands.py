@@ -18,6 +18,13 @@ from jaxphylo.errors import InputError, listing
 from jaxphylo.report.summary import as_data, census, comparison_text
 from jaxphylo.text import table_text
 
+_OF_ONE_FIT = ("plot", "report", "ancestral", "maps", "intervals", "posterior", "draws", "adequacy", "adequacy_plot")
+
+
+def _flags(given: Any, *names: str) -> str:
+    """Those of these options that were given."""
+    return ", ".join(f"--{name.replace('_', '-')}" for name in names if getattr(given, name))
+
 
 def run(command: str, given: Any) -> None:
     # Output redirected on Windows cannot hold every character, which must not cost a finished fit.
@@ -48,7 +55,7 @@ def _report(given: Any, result: Any, out: Printout) -> None:
     if getattr(given, "save", None):
         result.save(given.save)
     draws = None
-    if given.posterior or given.draws or (given.plot and result.penalised):
+    if given.posterior or given.draws or ((given.plot or given.report) and result.penalised):
         draws = jp.posterior(result, seed=given.seed)
         out.data, out.texts = as_data(result, draws), [draws]
         if given.draws:
@@ -64,6 +71,8 @@ def _report(given: Any, result: Any, out: Printout) -> None:
         out.texts.append(check)
         if given.adequacy_plot:
             outputs.save_picture(check.plot, given.adequacy_plot)
+    if given.report:
+        outputs.save_report(draws or result, given)
     if given.plot:
         outputs.save_picture(lambda: result.plot(band=draws or given.intervals), given.plot)
     histories.write(given, draws if given.posterior else result, out)
@@ -74,11 +83,10 @@ def _many_data(many: Any) -> dict[str, Any]:
 
 
 def fit(given: Any) -> None:
-    single = [given.save, given.plot, given.ancestral, given.maps, given.posterior, given.draws]
     scripts = [part.rpartition(":")[0] for part in (given.model or "").split(",")]
     outputs.check(given, [given.tree, *given.traits, *scripts])
-    if given.all_trees and any([*single, given.intervals, given.bootstrap]):
-        raise InputError("--all-trees gives a table of fits. Use --tree-index to save, plot or bootstrap one.")
+    if given.all_trees and (flags := _flags(given, "save", "bootstrap", *_OF_ONE_FIT)):
+        raise InputError(f"--all-trees gives a table of fits. For {flags}, choose one tree with --tree-index.")
     if not (given.all_trees or given.bootstrap) and any([given.table, given.checkpoint, given.scheduler]):
         raise InputError("--table, --checkpoint and --scheduler need --bootstrap or --all-trees.")
     trees = inputs.trees(given)
@@ -131,7 +139,7 @@ def test(given: Any) -> None:
     outputs.check(given, [given.tree, *given.traits])
     if not given.discrete or bool(given.continuous) == bool(given.second):
         raise InputError("Give --discrete, and either --continuous or --second.")
-    if given.all_trees and any([given.reverse, given.folder, given.plot]):
+    if given.all_trees and any([given.reverse, given.folder, given.plot, given.report]):
         raise InputError("--all-trees gives a table of p-values. Use --tree-index to compare, save or plot fits.")
     if given.table and not given.all_trees:
         raise InputError("--table needs --all-trees.")
@@ -160,6 +168,8 @@ def test(given: Any) -> None:
             result.save(given.folder)
         if given.plot:
             outputs.save_picture(result.plot, given.plot)
+        if given.report:
+            outputs.save_report(result, given)
 
 
 def simulate(given: Any) -> None:
@@ -205,10 +215,8 @@ def simulate(given: Any) -> None:
 def show(given: Any) -> None:
     outputs.check(given, given.saved)
     is_journal = own_format(given.saved[0]) == JOURNAL
-    if (is_journal or len(given.saved) > 1) and any(
-        [given.plot, given.ancestral, given.maps, given.intervals, given.posterior, given.draws]
-    ):
-        raise InputError("Plots, ancestral states, maps, intervals and draws take one saved fit.")
+    if (is_journal or len(given.saved) > 1) and (flags := _flags(given, *_OF_ONE_FIT)):
+        raise InputError(f"For {flags}, give one saved fit.")
     with printing(given) as out:
         if is_journal and len(given.saved) == 1:
             table = jp.read_journal(given.saved[0])

@@ -1,5 +1,6 @@
 """The commands and their help."""
 
+import shlex
 import shutil
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +16,10 @@ from jaxphylo.examples import LIOLAEMID
 
 
 class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["command"] = shlex.join(["jaxphylo", *args])  # for a report
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -73,6 +78,7 @@ def fit(**given: Any) -> None:
 @options.many
 @click.option("--save", "folder", type=click.Path(file_okay=False), help="Save each fit in this folder, as JSON.")
 @options.plot
+@options.report
 @options.as_json
 def test(**given: Any) -> None:
     """Test whether --continuous (or --second) affects --discrete."""

@@ -19,6 +19,9 @@ def group(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of text.")
+report = click.option(
+    "--report", type=OUTPUT, metavar="FILE.html", help="Write one page with the result, figures and methods."
+)
 seed = click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 states = click.option("--states", metavar="A,B,...", help="The discrete states, in order.")
 motion = click.option("--motion", type=click.Choice(["bm", "ou"]), help="Of the continuous predictor.  [default: bm]")
@@ -52,6 +55,7 @@ many = group(
     click.option("--checkpoint", type=OUTPUT, help="Record each result in this file, and resume from it."),
 )
 reports = group(
+    report,
     click.option("--intervals", is_flag=True, help="Add 95% profile intervals, standard errors and plot bands."),
     click.option(
         "--posterior", is_flag=True, help="Add intervals from posterior draws, as --plot does for a penalised fit."

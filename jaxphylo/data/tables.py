@@ -99,10 +99,15 @@ def read_traits(
 ) -> pd.DataFrame:
     """Read delimited text, an .xlsx workbook, a NEXUS matrix or ChromEvol's counts.
 
-    The species column is the one named by `species`; otherwise the one that best matches `tree`, has a
-    heading such as "species", or holds distinct names. `decimal` ("." or ",") settles numbers like 1,234.
-    `missing` lists further marks for a missing value; an empty list says that numbers like -999 are real.
-    With `header=False`, the columns are species, char1, char2, and so on.
+    Args:
+        path: the file.
+        species: the column of names; otherwise the one that best matches `tree`, has a heading such as "species", or
+            holds distinct names.
+        tree: helps to find that column.
+        sheet: of a workbook.
+        decimal: "." or ",", which settles numbers like 1,234.
+        missing: further marks for a missing value; an empty list says that numbers like -999 are real.
+        header: whether the first row names the columns. With False, they are species, char1, char2, and so on.
     """
     if decimal is not None:
         require_choice("decimal", decimal, ".,")
@@ -140,7 +145,12 @@ def read_traits(
 
 
 def write_table(table: pd.DataFrame, path: FilePath) -> None:
-    """Write CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Write CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+    Args:
+        table: a DataFrame; its index is the first column.
+        path: the file.
+    """
 
     def guarded(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell.lstrip()) else cell

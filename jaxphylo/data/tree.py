@@ -29,11 +29,21 @@ def require_size(tips: int) -> None:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tree:
-    parent: NDArray  # (nodes,) -1 at the root
-    length: NDArray  # (nodes,) of the edge above; the root's is kept but no model uses it
+    """A phylogeny, as `read_tree` gives it. Tips are numbered first, each node after its children, and the root last.
+
+    Args:
+        parent: (nodes,) each node's parent; -1 at the root.
+        length: (nodes,) of the edge above; the root's is kept but no model uses it.
+        tips: their names.
+        node_names: empty, or one per inner node with "" for unnamed.
+        unrooted: whether its source marked it so.
+    """
+
+    parent: NDArray
+    length: NDArray
     tips: tuple[str, ...]
-    node_names: tuple[str, ...] = ()  # empty, or one per inner node with "" for unnamed
-    unrooted: bool = False  # whether its source marked it so
+    node_names: tuple[str, ...] = ()
+    unrooted: bool = False
 
     def __post_init__(self) -> None:
         self.parent.flags.writeable = self.length.flags.writeable = False
@@ -196,7 +206,11 @@ def quoted(label: str) -> str:
 
 
 def as_tree(tree: Any) -> Tree:
-    """Accept our own trees, DendroPy's, ete3's, and ape's through reticulate."""
+    """Accept our own trees, DendroPy's, ete3's, and ape's through reticulate.
+
+    Args:
+        tree: the tree to convert.
+    """
     if isinstance(tree, Tree):
         return tree
     if is_phylo(tree):

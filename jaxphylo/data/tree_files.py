@@ -123,14 +123,22 @@ def parse_trees(text: str, source: object = "the tree", *, rooted: bool = False)
 
 
 def read_trees(path: FilePath, *, rooted: bool = False) -> list[Tree]:
-    """Every tree in a Newick or NEXUS file, which may be gzipped. `rooted` is as in `read_tree`."""
+    """Every tree in a Newick or NEXUS file, which may be gzipped.
+
+    Args:
+        path: the file.
+        rooted: whether to take the outermost node for the root of a tree that is marked as unrooted.
+    """
     return parse_trees(decode(read_bytes(path)), path, rooted=rooted)
 
 
 def read_tree(path: FilePath, index: int | None = None, *, rooted: bool = False) -> Tree:
     """The one tree in a file, its one starred default, or tree number `index` (from 0) of a sample.
 
-    `rooted=True` takes the outermost node for the root of a tree that is marked as unrooted.
+    Args:
+        path: a Newick or NEXUS file.
+        index: which tree of a sample.
+        rooted: whether to take the outermost node for the root of a tree that is marked as unrooted.
     """
     text = decode(read_bytes(path))
     with naming(path):

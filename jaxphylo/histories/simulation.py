@@ -187,6 +187,15 @@ def simulate(
 
     The root's state follows the model's root rule: under "mle" and "fitzjohn", as estimated from the
     data, or uniformly without data. Its value is the estimate from the data, or else 0.
+
+    Args:
+        source: a fit, or a model.
+        params: the model's parameters.
+        replicates: how many datasets.
+        seed: the same seed gives the same result.
+        root_state: the root's state, in place of that rule.
+        root_value: the root's continuous value, likewise.
+        history: whether to record each replicate's changes along the branches.
     """
     model, theta = model_and_theta(source, params)
     tree, rng = model.tree, np.random.default_rng(require_count("seed", seed, 0))

@@ -9,7 +9,14 @@ from jaxphylo.limits import MOST_TIPS
 
 
 def simulate_tree(tips: int, *, height: float | None = None, birth: float = 1.0, seed: int = 0) -> Tree:
-    """A pure-birth tree, stopped just before its next birth, and rescaled to `height` if one is given."""
+    """A pure-birth tree, stopped just before its next birth, and rescaled to `height` if one is given.
+
+    Args:
+        tips: how many.
+        height: from the root to the tips.
+        birth: the rate at which lineages split.
+        seed: the same seed gives the same result.
+    """
     tips = require_count("tips", tips, 2, MOST_TIPS)
     if any((as_number(value) or 0) <= 0 for value in (birth, 1 if height is None else height)):
         raise InputError("The birth rate and the height must be numbers above 0.")

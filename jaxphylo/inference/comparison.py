@@ -66,6 +66,10 @@ def compare(*fits: Estimate, **named: Estimate) -> pd.DataFrame:
 
     A `penalised` fit is scored by its plain log-likelihood and all its free parameters, so its AIC is on the high side.
     Where a grid was checked, `grid_error` says how far its log-likelihood may be off.
+
+    Args:
+        *fits: fits of the same data, named by their models.
+        **named: more fits, under your own names.
     """
     every = [*fits, *named.values()]
     require_comparable(every)

@@ -72,5 +72,9 @@ class Estimate:
         return self.aic + 2 * self.n_params * (self.n_params + 1) / spare if spare > 0 else np.inf
 
     def rates(self, at: Any = None) -> pd.DataFrame:
-        """Each rate (columns) at the values `at` of the trait that it depends on (rows), by default its whole range."""
+        """Each rate (columns) at values of the trait that it depends on (rows).
+
+        Args:
+            at: the trait's values; by default its whole range.
+        """
         return self.model.rates(self.params, at)

@@ -34,21 +34,35 @@ class Draws:
     pareto_k: float
     reliable: bool  # whether both checks passed
     evaluations: int
+    seed: int
 
     @property
     def model(self) -> Model:
         return self.fit.model
 
     def intervals(self, level: float = 0.95) -> pd.DataFrame:
-        """The median and the central interval of each parameter."""
+        """The median and the central interval of each parameter.
+
+        Args:
+            level: the share of the draws inside each interval.
+        """
         return central(self.draws, level).rename_axis("parameter")
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """`intervals`, with each parameter's mean and standard deviation."""
+        """`intervals`, with each parameter's mean and standard deviation.
+
+        Args:
+            level: the share of the draws inside each interval.
+        """
         return self.intervals(level).assign(mean=self.draws.mean(), sd=self.draws.std())
 
     def rates(self, at: Any = None, level: float = 0.95) -> pd.DataFrame:
-        """The median and the central interval of each rate, at values `at` of the trait that it depends on."""
+        """The median and the central interval of each rate, at values `at` of the trait that it depends on.
+
+        Args:
+            at: the trait's values; by default its whole range.
+            level: the share of the draws inside each interval.
+        """
         model = self.model
         points = np.atleast_1d(np.asarray(model.rate_points() if at is None else at, dtype=float))
         curves = model.curves(self.draws.to_numpy(), points).reshape(len(self.draws), -1)
@@ -84,7 +98,7 @@ def draw(fit: Estimate, count: int, seed: int) -> Draws:
         fit.cache["samples"][seed] = _sample(fit, np.random.default_rng([seed, 1]))
     space, found = fit.cache["samples"][seed]
     draws = pd.DataFrame(space.theta(found.resampled(count, rng)), columns=fit.model.names).rename_axis("draw")
-    return Draws(fit, draws, found.effective, found.pareto_k, found.reliable, len(found.points))
+    return Draws(fit, draws, found.effective, found.pareto_k, found.reliable, len(found.points), seed)
 
 
 def _sample(fit: Estimate, rng: np.random.Generator) -> tuple[Any, importance.Sample]:

@@ -67,10 +67,15 @@ class Model:
     """The base of all models. A subclass declares its parameters and builds a kernel.
 
     A model does not change, and keeps its own copy of its arguments. Without data, it can only simulate.
+
+    Args:
+        *roles: the names of a subclass's arguments that hold trait data.
     """
 
     KINDS: ClassVar[dict[str, type["Model"]]] = {}  # every subclass, by name, for saved fits and the command line
     command: ClassVar[str | None] = None  # its name after --model
+    # For a methods paragraph. It may use $title, $predictors and `trait_names`, and cite `report/works.py`.
+    method: ClassVar[str] = "The model was: $title."
     penalised: ClassVar[bool] = False  # whether prior="auto" applies its default priors
     arguments: dict[str, Any]  # of the constructor
     title: str
@@ -105,7 +110,6 @@ class Model:
         return cls
 
     def __init__(self, *roles: str) -> None:
-        """`roles` name the constructor's arguments that hold trait data."""
         arguments = self.arguments
         columns = {role: arguments[role] for role in roles}
         if 0 < sum(column is None for column in columns.values()) < len(columns):
@@ -270,7 +274,11 @@ class Model:
         return np.array([params.get(name, 0.0) for name in self.names], dtype=float)
 
     def loglik(self, params: Params) -> Array:
-        """The log-likelihood, in float64. It works under `jax.jit`, `grad`, `hessian` and `vmap`."""
+        """The log-likelihood, in float64. It works under `jax.jit`, `grad`, `hessian` and `vmap`.
+
+        Args:
+            params: a number for each parameter, by name.
+        """
         if (twin := self.accepting(params)) is not self:
             return twin.loglik(params)
         if not is_tracing(params):
@@ -286,7 +294,12 @@ class Model:
 
     @in_float64
     def rates(self, params: Params, at: Any = None) -> pd.DataFrame:
-        """Each rate (columns) at values of the trait that it depends on (rows)."""
+        """Each rate (columns) at values of the trait that it depends on (rows).
+
+        Args:
+            params: the model's parameters.
+            at: the trait's values; by default its whole range.
+        """
         points = np.atleast_1d(np.asarray(self.rate_points() if at is None else at, dtype=float))
         rates = self.curves(self.accepting(params).vector(params)[None], points)[0]
         return pd.DataFrame(rates.T, pd.Index(points, name=self.axis), self.declared.labels)

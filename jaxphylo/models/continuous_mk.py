@@ -39,7 +39,6 @@ from jaxphylo.models.weighted_sum import Evolution, Standard, SumDriver, SumMoti
 
 _STOPS_PER_PIECE = 2  # more would save gathers, but round the edges' stops more coarsely and compile longer
 _WIDEST = {False: 64, True: 4096}  # by whether on a GPU; on a CPU, a batch should stay in the cache
-_MOST_UNSURVEYED_TIPS = 500  # above this, a search on the coarser grid repays compiling it
 _STRONGEST_PULL = 100.0  # alpha times the tree's height; exp of four times this must fit a float
 _WEIGHT_PRIOR = Prior("sinh", 0.0, 1.0, 1.2)  # beside a weight of 1, this makes all directions about equally likely
 _MOST_WEIGHT = 100.0  # beside which a weight of 1 is as good as 0
@@ -76,6 +75,10 @@ class ContinuousMk(GriddedModel):
     tip_order = 1
     continuous_ignores_discrete = True
     kernel_type = CorrectedKernel
+    method = (
+        "The trait $continuous (y) evolved by Brownian motion, and $discrete changed at rates that could depend on y, "
+        "as in a model of L. J. Revell's in phytools (Revell 2024)."
+    )
 
     @classmethod
     def _kind_for(cls, arguments: Mapping[str, Any]) -> Any:
@@ -133,6 +136,7 @@ class ContinuousMk(GriddedModel):
         alpha = Parameter("alpha", "pull", bounds, plausible, unit / 2, 0, "sinh", LogNormal(unit, 2.0))
         self.declared.add(alpha, self.declared.scales.parameter("theta", "location"))
         self.motion = Attracted()
+        self.declared.methods.append("y was also pulled towards an optimum (Ornstein-Uhlenbeck; Hansen 1997).")
 
     @property
     def levs(self) -> int | None:
@@ -193,7 +197,7 @@ class ContinuousMk(GriddedModel):
     def survey(self) -> Model:
         if self._is_exact:
             return self
-        if self.automatic and self.tree.n_tips > _MOST_UNSURVEYED_TIPS and self.refinement >= 0:
+        if self.automatic and self.refinement >= 0:
             return self.replace(**self.settled(), refinement=-1)
         return super().survey()
 
@@ -218,6 +222,12 @@ class MultiContinuousMk(ContinuousMk):
 
     How the predictors evolve is estimated from them alone when the model is built, so it has no parameters.
     """
+
+    method = (
+        "The traits $predictors evolved by correlated Brownian motion, estimated from them alone, and $discrete "
+        "changed at rates that could depend on their weighted sum (y). This extends a model of L. J. Revell's in "
+        "phytools (Revell 2024)."
+    )
 
     def _add_motion(self) -> None:
         arguments, self.scheme = self.arguments, self.arguments["scheme"]

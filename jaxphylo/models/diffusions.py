@@ -29,9 +29,22 @@ class BoundedBM(NodeModel):
     """Brownian motion at rate `sig2` between reflecting `limits` (Boucher & Démery 2016).
 
     The default limits stretch the data's range 2-fold.
+
+    Args:
+        tree: a rooted tree with branch lengths.
+        continuous: the continuous trait, by species.
+        limits: the lower and upper wall.
+        levs: "auto" for points placed at each node, or the bins of a fixed grid.
+        refinement: of those points; each unit adds half as many again.
+        scheme: "corrected", or "binned" for phytools' numbers.
+        root: "mle", "flat" or "fitzjohn".
+        error: the tips' standard error: "auto", "estimate", None, one number, or one per tip.
+        unmatched: for tips without a row: "error", "prune" or "missing".
+        device: "cpu" or "gpu"; by default JAX's own.
     """
 
     command, title = "bounded-bm", "bounded Brownian motion"
+    method = "The trait $continuous evolved by Brownian motion between reflecting limits (Boucher & Démery 2016)."
 
     def __init__(
         self,
@@ -65,10 +78,23 @@ class FPK(BoundedBM):
     """Diffusion in the potential V = a·u⁴ + b·u² + c·u (Boucher et al. 2018).
 
     u is the trait, rescaled to run from -1.5 to 1.5 between the limits. Its stationary density is exp(-V).
+
+    Args:
+        tree: a rooted tree with branch lengths.
+        continuous: the continuous trait, by species.
+        limits: the lower and upper wall.
+        levs: "auto" for points placed at each node, or the bins of a fixed grid.
+        refinement: of those points; each unit adds half as many again.
+        scheme: "corrected", or "binned" for phytools' numbers.
+        root: "mle", "flat" or "fitzjohn".
+        error: the tips' standard error: "auto", "estimate", None, one number, or one per tip.
+        unmatched: for tips without a row: "error", "prune" or "missing".
+        device: "cpu" or "gpu"; by default JAX's own.
     """
 
     command, title = "fpk", "diffusion in a potential"
     motion = Quartic()
+    method = "The trait $continuous diffused in a quartic potential between limits (Boucher et al. 2018)."
 
     def _add_potential(self) -> None:
         self.declared.parameters += [Parameter(name, "real", (-200, 200), (-2, 4), 2.0, 0, "sinh") for name in "abc"]
@@ -87,9 +113,28 @@ class FPK(BoundedBM):
 
 
 class MultiBM(NodeModel):
-    """Brownian motion whose rate, `sig2_<state>`, depends on a discrete trait with constant `rates` as in Mk."""
+    """Brownian motion whose rate, `sig2_<state>`, depends on a discrete trait with constant `rates` as in Mk.
+
+    Args:
+        tree: a rooted tree with branch lengths.
+        discrete: the discrete trait, by species.
+        continuous: the continuous trait, by species.
+        rates: of the discrete trait: "ER", "SYM", "ARD" or a matrix of indices, as in `Mk`.
+        levs: "auto" for points placed at each node, or the bins of a fixed grid.
+        refinement: of those points; each unit adds half as many again.
+        scheme: "corrected", or "binned" for phytools' numbers.
+        root: "mle", "flat", "fitzjohn", "stationary", or probabilities by state.
+        states: the discrete states, in order.
+        error: the tips' standard error: "auto", "estimate", None, one number, or one per tip.
+        unmatched: for tips without a row: "error", "prune" or "missing".
+        device: "cpu" or "gpu"; by default JAX's own.
+    """
 
     command, title = "multi-bm", "state-dependent Brownian rate"
+    method = (
+        "The trait $continuous evolved by Brownian motion with one rate for each state of $discrete (O'Meara et al. "
+        "2006), which changed at constant rates. Both were fitted together."
+    )
 
     def __init__(
         self,
@@ -125,9 +170,28 @@ class MultiBM(NodeModel):
 
 
 class MultiOU(MultiBM):
-    """An Ornstein-Uhlenbeck process, dy = alpha·(theta_<state> - y)·dt + √sig2·dW."""
+    """An Ornstein-Uhlenbeck process, dy = alpha·(theta_<state> - y)·dt + √sig2·dW.
+
+    Args:
+        tree: a rooted tree with branch lengths.
+        discrete: the discrete trait, by species.
+        continuous: the continuous trait, by species.
+        rates: of the discrete trait: "ER", "SYM", "ARD" or a matrix of indices, as in `Mk`.
+        levs: "auto" for points placed at each node, or the bins of a fixed grid.
+        refinement: of those points; each unit adds half as many again.
+        scheme: "corrected", or "binned" for phytools' numbers.
+        root: "mle", "flat", "fitzjohn", "stationary", or probabilities by state.
+        states: the discrete states, in order.
+        error: the tips' standard error: "auto", "estimate", None, one number, or one per tip.
+        unmatched: for tips without a row: "error", "prune" or "missing".
+        device: "cpu" or "gpu"; by default JAX's own.
+    """
 
     command, title = "multi-ou", "state-dependent Ornstein-Uhlenbeck optimum"
+    method = (
+        "The trait $continuous followed an Ornstein-Uhlenbeck process (Hansen 1997) with one optimum for each state "
+        "of $discrete, which changed at constant rates. Both were fitted together."
+    )
 
     def _add_motion(self) -> list[str]:
         self._add_variance("sig2")
@@ -144,12 +208,23 @@ class Threshold(NodeModel):
     """Ordered states as intervals of an unseen Brownian liability of rate 1 (Felsenstein 2005).
 
     The first threshold is 0, and each inner state has a parameter `width_<state>`. A binary trait has none.
+
+    Args:
+        tree: a rooted tree with branch lengths.
+        discrete: the discrete trait, by species.
+        levs: "auto" for points placed at each node, or the bins of a fixed grid.
+        refinement: of those points; each unit adds half as many again.
+        root: "mle", "flat" or "fitzjohn".
+        states: the discrete states, in order.
+        unmatched: for tips without a row: "error", "prune" or "missing".
+        device: "cpu" or "gpu"; by default JAX's own.
     """
 
     command, title = "threshold", "threshold"
     discrete: Discrete
     motion = Standard()
     kernel_type = ThresholdKernel
+    method = "The states of $discrete were intervals of an unseen Brownian liability (Felsenstein 2005)."
 
     def __init__(
         self,

@@ -60,6 +60,7 @@ class Mk(DiscreteModel):
     """
 
     command = "mk"
+    method = "The trait $discrete changed at constant rates, under an Mk model (Lewis 2001)."
 
     def __init__(
         self,
@@ -96,6 +97,11 @@ class OrderedMk(DiscreteModel):
     With states numbered from 0, the rates i → i+1 (`_f`) and i+1 → i (`_b`) are the rate functions at
     i + 0.5. `rate` and `degree` are one value or a (forward, backward) pair.
     """
+
+    method = (
+        "The trait $discrete moved up or down by one state at a time, at rates that could depend on the place (y) "
+        "between states numbered from 0, as in a model of L. J. Revell's in phytools (Revell 2024)."
+    )
 
     def __init__(
         self,
@@ -145,11 +151,20 @@ class OrderedMk(DiscreteModel):
 class Pagel(DiscreteModel):
     """Two binary traits that change one at a time, as an Mk model on the pairs `a|b`.
 
-    `dependent` says whose rates depend on the other trait: "neither", "first", "second" or "both".
     Parameters are `q_first_f`, `q_second_b` and so on, followed by `_when_<state>` where they depend.
+
+    Args:
+        tree: a rooted tree with branch lengths.
+        first: one trait, by species.
+        second: the other.
+        dependent: whose rates depend on the other trait: "neither", "first", "second" or "both".
+        root: "mle", "flat", "fitzjohn", "stationary", or probabilities by state.
+        unmatched: for tips without a row: "error", "prune" or "missing".
+        device: "cpu" or "gpu"; by default JAX's own.
     """
 
     command = "pagel"
+    method = "The binary traits $first and $second changed one at a time, at constant rates (Pagel 1994)."
 
     def __init__(
         self,
@@ -179,6 +194,8 @@ class Pagel(DiscreteModel):
         inner = {"both": ["neither", "first", "second"], "neither": []}.get(dependent, ["neither"])
         self.declared.nested += [tying(names, self._names(simpler)) for simpler in inner]
         self.switching = add_constant_rates(self.declared, names, pairs)
+        whose = {"neither": "neither trait", "both": "each trait"}.get(dependent, f"${dependent} alone")
+        self.declared.methods.append(f"The rates of {whose} depended on the other's state.")
         self.title = "Pagel, " + {"neither": "independent", "both": "both dependent"}.get(
             dependent, f"{dependent} dependent"
         )

@@ -21,15 +21,25 @@ class Parameter:
     """Optimisers move z, where the value is centre + scale·g(z) and g is z, exp(z) or sinh(z).
 
     sinh is logarithmic for large rates, but unlike exp it reaches zero with a slope that is not flat.
+
+    Args:
+        name: as users see it.
+        kind: its role, such as "rate", "location" or "real". `Scales.parameter` gives all the rest from a kind.
+        bounds: of the search.
+        plausible: random starts fall here, uniformly in z.
+        scale: the size of one step in z.
+        centre: the offset of the value.
+        transform: g: "linear", "log" or "sinh".
+        prior: its default prior, if any.
     """
 
     name: str
     kind: str
-    bounds: tuple[float, float]  # of the search
-    plausible: tuple[float, float]  # random starts fall here, uniformly in z
+    bounds: tuple[float, float]
+    plausible: tuple[float, float]
     scale: float
     centre: float = 0.0
-    transform: str = "linear"  # or "log", "sinh"
+    transform: str = "linear"
     prior: Prior | None = None
 
     @property
@@ -71,13 +81,22 @@ KINDS = ("rate", "location", "width", "slope", "positive", "real")
 
 @dataclass(frozen=True)
 class Scales:
-    """The data's own sizes. All bounds and starts derive from them, so a fit does not depend on units."""
+    """The data's own sizes. All bounds and starts derive from them, so a fit does not depend on units.
+
+    Attributes:
+        total_length: of all branches.
+        mean_length: of one branch.
+        rate: a rough estimate of the switching rate.
+        span: of the trait that the rates depend on.
+        median: of that trait at the tips.
+        sd: its standard deviation there.
+    """
 
     total_length: float
     mean_length: float
-    rate: float  # a rough estimate of the switching rate
-    span: tuple[float, float]  # of the trait that the rates depend on
-    median: float  # of that trait at the tips
+    rate: float
+    span: tuple[float, float]
+    median: float
     sd: float
 
     @property

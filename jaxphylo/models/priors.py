@@ -13,16 +13,24 @@ class Prior:
     """A density of z, where the value is centre + scale·g(z), and g is z, exp(z) or sinh(z).
 
     z has its peak at 0 and the width `sd`. The tails are normal, or below the peak Student's.
+
+    Args:
+        transform: g: "linear", "log" or "sinh".
+        centre: the offset of the value.
+        scale: the factor of g(z).
+        sd: the width of the curve in z.
+        lower_tail: Student's degrees of freedom below the peak.
+        weights: by parameter, if the value is a weighted sum of parameters.
+        partner: where among the model's parameters, counting from this one, is one whose prior points back.
+        correlation: with that partner. The lower tail is then that of their mean.
     """
 
-    transform: str  # "linear", "log" or "sinh"
+    transform: str
     centre: float
     scale: float
     sd: float
-    lower_tail: float | None = None  # degrees of freedom
-    weights: Mapping[str, float] = field(default_factory=dict)  # if the value is a weighted sum of parameters
-    # Two priors that point at each other, by their distance in the model's parameters, have this correlation.
-    # The lower tail is then that of their mean.
+    lower_tail: float | None = None
+    weights: Mapping[str, float] = field(default_factory=dict)
     partner: int = 0
     correlation: float = 0.0
 

@@ -21,6 +21,12 @@ from jaxphylo.models.rates.smooth import Constant
 
 _SPEED_RATIO_PRIOR = Prior("log", 0.0, 1.0, 3.0)  # from equal speeds to some hundredfold
 _CLASS_CHANGES = 0.3  # per change of state: classes that change faster than the trait would leave no trace
+_SHARING = {
+    "ER": "All changes had one rate.",
+    "SYM": "Each change had the same rate as its reverse.",
+    "ARD": "Each change had its own rate.",
+    "index": "We specified which changes were allowed, and which shared a rate.",
+}
 
 
 class Curve(NamedTuple):
@@ -119,6 +125,7 @@ class Declaration:
     labels: list[str] = field(default_factory=list)  # one per curve
     priors: dict[str, Prior] = field(default_factory=dict)  # what prior="auto" and the posterior use
     legend: str = ""  # what the parameters' suffixes mean
+    methods: list[str] = field(default_factory=list)  # a sentence for each option in use; see `Model.method`
 
     def add(self, *parameters: Parameter) -> None:
         """Declare parameters whose priors are part of the model's default."""
@@ -191,6 +198,7 @@ def add_speed_classes(declared: Declaration, switching: Switching) -> Switching:
     declared.add(ratio, *(replace(scales.parameter(f"q_class_{pair}", "rate"), prior=prior) for pair in ("A_B", "B_A")))
     same = {"speed_ratio": 1.0, "q_class_A_B": scales.rate, "q_class_B_A": scales.rate}
     declared.nested.append(Restriction(same))
+    declared.methods.append("Two hidden rate classes (Beaulieu et al. 2013) scaled all of these rates.")
     return replace(switching, hidden=first)
 
 
@@ -261,12 +269,14 @@ def tying(names: NDArray, simpler: NDArray) -> Restriction:
 
 def add_mk_rates(declared: Declaration, rates: Any, states: Sequence[Label], classes: int) -> Switching:
     names = rate_names(rates, states)
+    declared.methods.append(_SHARING[rates if isinstance(rates, str) else "index"])
     if classes == 1:
         simpler = ["ER", "SYM"] if isinstance(rates, str) and rates == "ARD" and len(states) > 2 else ["ER"]
         inner = [tying(names, rate_names(kind, states)) for kind in simpler]
         declared.nested += [restriction for restriction in inner if restriction.tied]
         return add_constant_rates(declared, names, states)
     joint = with_hidden_classes(names, classes)
+    declared.methods.append(f"Each of {classes} hidden classes (Beaulieu et al. 2013) had its own such rates.")
     plain = np.where(np.kron(np.eye(classes), np.ones(names.shape)), np.tile(names, (classes, classes)), "class")
     declared.nested.append(tying(joint, plain))
     phases = [f"{state} ({chr(ord('A') + number)})" for number in range(classes) for state in states]

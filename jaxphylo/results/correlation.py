@@ -23,6 +23,7 @@ from jaxphylo.models.continuous_mk import ContinuousMk
 from jaxphylo.models.diffusions import MultiBM, MultiOU
 from jaxphylo.models.rates.smooth import Constant
 from jaxphylo.models.screen import Screen
+from jaxphylo.report import reproduce
 from jaxphylo.results.fits import Fit, Posterior, posterior
 from jaxphylo.results.model_sets import LEVEL, ChiSquareTest, Test, chi_square_test, fit_all, opening
 
@@ -156,6 +157,11 @@ class CorrelationTest(Test):
             f"With the same tip error and motion ({motion.upper()}), an effect of {y} on {x} improves AIC by "
             f"{forward:.1f}, and one of {x} on {y} by {reverse:.1f}, which favours {leader}."
         ]
+
+    def _python(self) -> str:
+        own = {"replicates": len(self.flips.null_statistics) + len(self.flips.failures), "seed": self.seed}
+        own |= {"reverse": True} if "multi-bm" in self.fits else {}
+        return reproduce.of_test("correlation_test", self.shown.model, ["rate", "refinement"], own)
 
     def as_data(self) -> dict[str, Any]:
         def plain(test: MonteCarloTest) -> dict[str, Any]:

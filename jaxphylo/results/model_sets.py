@@ -16,6 +16,7 @@ from jaxphylo.inference.batch import Run
 from jaxphylo.inference.comparison import compare
 from jaxphylo.inference.journal import Record
 from jaxphylo.models.base import Model
+from jaxphylo.report import page
 from jaxphylo.report.summary import as_data, census, comparison_text
 from jaxphylo.results.fits import Fit, Posterior, fit
 from jaxphylo.text import paragraphs
@@ -104,11 +105,43 @@ class Test:
         return self.shown.notes + [f"These fits did not converge: {', '.join(unconverged)}."] * bool(unconverged)
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
-        """Draw the shown fit's rates on `ax`. The `options` are those of `plot_rates`."""
+        """Draw the shown fit's rates.
+
+        Args:
+            ax: the axes to draw on.
+            **options: those of `plot_rates`.
+        """
         return (self.draws or self.shown).plot(ax, **options)
 
+    def report(
+        self: Any,
+        path: FilePath,
+        *,
+        maps: int = page.MAPS,
+        intervals: bool = True,
+        seed: int = 0,
+        command: str | None = None,
+    ) -> None:
+        """Write one self-contained web page: the conclusion and the models, and all of `Fit.report` for `shown`.
+
+        Args:
+            path: the file, ending in .html.
+            maps: how many stochastic maps colour the tree; 0 leaves it out.
+            intervals: whether to give intervals and bands.
+            seed: of the maps.
+            command: a shell command to show as the way to reproduce the page.
+        """
+        page.write_test(page.Request(path, maps, intervals, seed, command), self, self._python())
+
+    def _repr_html_(self: Any) -> str:
+        return page.test_html(self)
+
     def save(self, folder: FilePath) -> None:
-        """Write each fit into `folder`, as NAME.json."""
+        """Write each fit into `folder`, as NAME.json.
+
+        Args:
+            folder: it is made if need be.
+        """
         Path(folder).expanduser().mkdir(parents=True, exist_ok=True)
         for name, one in self.fits.items():
             one.save(Path(folder, f"{name}.json"))

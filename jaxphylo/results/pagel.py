@@ -8,6 +8,7 @@ import pandas as pd
 from jaxphylo.inference.batch import Runner
 from jaxphylo.inference.sisters import SisterTest, sister_test
 from jaxphylo.models.discrete import Pagel
+from jaxphylo.report import reproduce
 from jaxphylo.results.fits import Fit
 from jaxphylo.results.model_sets import LEVEL, ChiSquareTest, Test, chi_square_test, fit_all
 
@@ -79,6 +80,9 @@ class PagelTest(Test):
                 " The dependent model fits better, as it also does after one shared origin, or if rates vary by clade."
             )
         return text
+
+    def _python(self) -> str:
+        return reproduce.of_test("pagel_test", self.shown.model, ["dependent"], {"seed": self.shown.settings["seed"]})
 
     def as_data(self) -> dict[str, Any]:
         return super().as_data() | {"chi_square": self.chi_square._asdict(), "sisters": self.sisters._asdict()}

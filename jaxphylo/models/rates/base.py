@@ -16,9 +16,17 @@ CORNER_SOFTENING = (0.03, 3e-3, 3e-4, 3e-5, 0.0)
 
 
 class Context(NamedTuple):
-    span: Any  # (2,) the trait's range
-    rate: Any  # a typical rate
-    softness: Any  # rounds off cuts and steps during a search; 0 is the model itself
+    """What a rate function may use beside its own parameters.
+
+    Attributes:
+        span: (2,) the trait's range.
+        rate: a typical rate.
+        softness: rounds off cuts and steps during a search; 0 is the model itself.
+    """
+
+    span: Any
+    rate: Any
+    softness: Any
 
 
 class Fitted(NamedTuple):
@@ -47,6 +55,7 @@ class Rate:
 
     softening: ClassVar[tuple[float, ...]] = (0.0,)  # the context's softness at each stage of a search
     starts: ClassVar[int] = MANY_STARTS  # climbs that find the highest peak, without a prior
+    method: ClassVar[str] = "the function $label"  # ends "The rate was ..." in a methods paragraph
 
     @property
     def label(self) -> str:

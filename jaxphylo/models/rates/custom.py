@@ -48,8 +48,9 @@ class Custom(Rate):
 def rate_function(**kinds: str) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
     """Say what each parameter of your function is, so that it gets bounds, starts and a prior in the data's units.
 
-    The kinds are "rate", "location", "width" and "slope" (the last three in the trait's units),
-    "positive" and "real" (the default).
+    Args:
+        **kinds: by parameter: "rate", "location", "width" or "slope" (the last three in the trait's units), "positive",
+            or "real" (the default).
     """
 
     def declare(function: Any) -> Callable[..., Array]:

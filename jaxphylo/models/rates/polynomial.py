@@ -25,10 +25,15 @@ def cut_at_zero(rates: Array, context: Context) -> Array:
 
 @dataclass(frozen=True)
 class Polynomial(Rate):
-    """c0 + c1·y + c2·y² + ..., with negative values cut to 0."""
+    """c0 + c1·y + c2·y² + ..., with negative values cut to 0.
+
+    Args:
+        degree: the highest power.
+    """
 
     degree: int = 2
     softening = CORNER_SOFTENING
+    method = "a $label in y, with negative values set to 0"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "degree", require_count("degree", self.degree, 0, 20))

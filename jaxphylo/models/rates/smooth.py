@@ -19,6 +19,7 @@ class Constant(Rate):
     """q"""
 
     starts = FEW_STARTS
+    method = "constant"
 
     def parameters(self, scales: Scales) -> list[Parameter]:
         return [scales.parameter("q", "rate")]
@@ -39,6 +40,7 @@ class LogLinear(Rate):
     """exp(a + b·y)"""
 
     starts = FEW_STARTS
+    method = "log-linear in y, exp(a + b·y)"
 
     def parameters(self, scales: Scales) -> list[Parameter]:
         size, prior = 1 / scales.range, Normal(0, _SLOPE_SD / scales.sd)
@@ -60,9 +62,14 @@ class LogLinear(Rate):
 
 @dataclass(frozen=True)
 class Spline(Rate):
-    """A cubic spline in the log rate through s0, s1, ... at evenly spaced knots, level outside the data."""
+    """A cubic spline in the log rate through s0, s1, ... at evenly spaced knots, level outside the data.
+
+    Args:
+        knots: how many, from 2 to 20.
+    """
 
     knots: int = 4
+    method = "the exponential of a cubic $label in y"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "knots", require_count("knots", self.knots, 2, 20))

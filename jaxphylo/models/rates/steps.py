@@ -51,6 +51,8 @@ def _step_remarks(curve: Fitted) -> list[Remark]:
 class Sigmoid(Rate):
     """q0 + (q1 - q0) / (1 + exp(-B·(y - M)))"""
 
+    method = "a sigmoid in y, q0 + (q1 − q0) / (1 + exp(−B·(y − M)))"
+
     def parameters(self, scales: Scales) -> list[Parameter]:
         slope, prior = scales.parameter("B", "slope"), scales.size_prior(_USUAL_STEEPNESS / scales.sd)
         steepest = slope.bounds[1]
@@ -96,6 +98,7 @@ class Step(Rate):
     """q0 below M, and q1 from M up."""
 
     softening = CORNER_SOFTENING
+    method = "a step in y, from q0 below M to q1 above it"
 
     def parameters(self, scales: Scales) -> list[Parameter]:
         return [*scales.two_levels("q0", "q1"), scales.parameter("M", "location")]
