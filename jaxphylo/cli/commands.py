@@ -4,18 +4,26 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import click
 
 import jaxphylo as jp
-from jaxphylo.cli import arguments, inputs, outputs
+from jaxphylo.cli import arguments, histories, inputs, outputs
 from jaxphylo.cli.cache import keep_compiled_programs
 from jaxphylo.cli.outputs import Printout, printing
 from jaxphylo.data.files import JOURNAL, own_format
 from jaxphylo.errors import InputError, listing
 from jaxphylo.report.summary import as_data, census, comparison_text
 from jaxphylo.text import table_text
+
+_OF_ONE_FIT = ("plot", "report", "ancestral", "maps", "intervals", "posterior", "draws", "adequacy", "adequacy_plot")
+
+
+def _flags(given: Any, *names: str) -> str:
+    """Those of these options that were given."""
+    return ", ".join(f"--{name.replace('_', '-')}" for name in names if getattr(given, name))
 
 
 def run(command: str, given: Any) -> None:
@@ -47,7 +55,7 @@ def _report(given: Any, result: Any, out: Printout) -> None:
     if getattr(given, "save", None):
         result.save(given.save)
     draws = None
-    if given.posterior or given.draws or (given.plot and result.penalised):
+    if given.posterior or given.draws or ((given.plot or given.report) and result.penalised):
         draws = jp.posterior(result, seed=given.seed)
         out.data, out.texts = as_data(result, draws), [draws]
         if given.draws:
@@ -57,10 +65,17 @@ def _report(given: Any, result: Any, out: Printout) -> None:
         out.texts.append(
             f"95% profile intervals of the {'penalised ' * result.penalised}likelihood:\n{table_text(table)}"
         )
+    if given.adequacy or given.adequacy_plot:
+        check = jp.adequacy(draws if draws and (given.posterior or given.draws) else result, seed=given.seed)
+        out.data["adequacy"] = check.table
+        out.texts.append(check)
+        if given.adequacy_plot:
+            outputs.save_picture(check.plot, given.adequacy_plot)
+    if given.report:
+        outputs.save_report(draws or result, given)
     if given.plot:
         outputs.save_picture(lambda: result.plot(band=draws or given.intervals), given.plot)
-    if given.ancestral:
-        outputs.save_ancestral(result, given.ancestral)
+    histories.write(given, draws if given.posterior else result, out)
 
 
 def _many_data(many: Any) -> dict[str, Any]:
@@ -68,15 +83,15 @@ def _many_data(many: Any) -> dict[str, Any]:
 
 
 def fit(given: Any) -> None:
-    single = [given.save, given.plot, given.ancestral, given.posterior, given.draws]
     scripts = [part.rpartition(":")[0] for part in (given.model or "").split(",")]
     outputs.check(given, [given.tree, *given.traits, *scripts])
-    if given.all_trees and any([*single, given.intervals, given.bootstrap]):
-        raise InputError("--all-trees gives a table of fits. Use --tree-index to save, plot or bootstrap one.")
+    if given.all_trees and (flags := _flags(given, "save", "bootstrap", *_OF_ONE_FIT)):
+        raise InputError(f"--all-trees gives a table of fits. For {flags}, choose one tree with --tree-index.")
     if not (given.all_trees or given.bootstrap) and any([given.table, given.checkpoint, given.scheduler]):
         raise InputError("--table, --checkpoint and --scheduler need --bootstrap or --all-trees.")
     trees = inputs.trees(given)
     model = arguments.model(given, trees[0], inputs.columns(given, trees[0]), bool(given.continuous))
+    histories.check(given, model)
     options = {
         "prior": arguments.prior(given.prior),
         "seed": given.seed,
@@ -111,37 +126,50 @@ def fit(given: Any) -> None:
             jp.write_table(many.table, given.table)
 
 
+def _check_folder(folder: str) -> None:
+    try:
+        Path(folder).expanduser().mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {folder}: {error.strerror or error}.") from None
+    for path in [Path(folder, "sigmoid.json"), *Path(folder).expanduser().glob("*.json")]:
+        outputs.check(SimpleNamespace(save=path), [])
+
+
 def test(given: Any) -> None:
     outputs.check(given, [given.tree, *given.traits])
     if not given.discrete or bool(given.continuous) == bool(given.second):
         raise InputError("Give --discrete, and either --continuous or --second.")
-    (tree,) = inputs.trees(given)
-    keywords = inputs.columns(given, tree) | arguments.settings(given)
+    if given.all_trees and any([given.reverse, given.folder, given.plot, given.report]):
+        raise InputError("--all-trees gives a table of p-values. Use --tree-index to compare, save or plot fits.")
+    if given.table and not given.all_trees:
+        raise InputError("--table needs --all-trees.")
+    trees = inputs.trees(given)
+    keywords = inputs.columns(given, trees[0]) | arguments.settings(given)
     if given.second:
-        arguments.require_applicable(
-            jp.Pagel,
-            [*keywords, *(name for name in ("reverse", "checkpoint", "scheduler") if getattr(given, name))],
-        )
-        result = jp.pagel_test(tree, seed=given.seed, **keywords)
-        data = {"p_value": result.p_value}
-    else:
-        with _many_options(given) as running:
-            result = jp.correlation_test(
-                tree,
-                replicates=given.replicates,
-                seed=given.seed,
-                reverse=given.reverse,
-                **running,
-                **keywords,
-            )
-        sigmoid = {
-            name: getattr(result.sigmoid, name) for name in ("statistic", "p_value", "monte_carlo_error", "failures")
-        }
-        sigmoid["replicates"] = len(result.sigmoid.null_statistics)
-        data = {"loglinear": result.loglinear._asdict(), "sigmoid": sigmoid, "conclusion": result.conclusion}
-    with printing(given) as out:
-        out.data = data | {"models": result.table, "fits": {name: as_data(one) for name, one in result.fits.items()}}
-        out.texts = [result]
+        unused = ["reverse"] if given.all_trees else ["reverse", "checkpoint", "scheduler"]
+        arguments.require_applicable(jp.Pagel, [*keywords, *(name for name in unused if getattr(given, name))])
+    if given.folder:
+        _check_folder(given.folder)
+    result: Any
+    with _many_options(given) as running, printing(given) as out:
+        running |= {"replicates": given.replicates, "seed": given.seed}
+        if given.all_trees:
+            text = result = jp.association_on_trees(trees, **running, **keywords)
+        elif given.second:
+            text = result = jp.pagel_test(trees[0], seed=given.seed, **keywords)
+        else:
+            early = None if given.as_json else lambda table: click.echo(f"{table}\n")
+            result = jp.correlation_test(trees[0], reverse=given.reverse, on_table=early, **running, **keywords)
+            text = result.verdict()
+        out.data, out.texts = result.as_data(), [text]
+        if given.table:
+            jp.write_table(result.table, given.table)
+        if given.folder:
+            result.save(given.folder)
+        if given.plot:
+            outputs.save_picture(result.plot, given.plot)
+        if given.report:
+            outputs.save_report(result, given)
 
 
 def simulate(given: Any) -> None:
@@ -187,10 +215,8 @@ def simulate(given: Any) -> None:
 def show(given: Any) -> None:
     outputs.check(given, given.saved)
     is_journal = own_format(given.saved[0]) == JOURNAL
-    if (is_journal or len(given.saved) > 1) and any(
-        [given.plot, given.ancestral, given.intervals, given.posterior, given.draws]
-    ):
-        raise InputError("Plots, ancestral states, intervals and draws take one saved fit.")
+    if (is_journal or len(given.saved) > 1) and (flags := _flags(given, *_OF_ONE_FIT)):
+        raise InputError(f"For {flags}, give one saved fit.")
     with printing(given) as out:
         if is_journal and len(given.saved) == 1:
             table = jp.read_journal(given.saved[0])
@@ -198,6 +224,7 @@ def show(given: Any) -> None:
             return
         fits = [jp.load_fit(path, functions=map(arguments.rate, given.function)) for path in given.saved]
         if len(fits) == 1:
+            histories.check(given, fits[0].model)
             _report(given, fits[0], out)
         else:
             table = jp.compare(**dict(zip(given.saved, fits, strict=False)))

@@ -1,5 +1,6 @@
 """The commands and their help."""
 
+import shlex
 import shutil
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +16,10 @@ from jaxphylo.examples import LIOLAEMID
 
 
 class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["command"] = shlex.join(["jaxphylo", *args])  # for a report
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -64,10 +69,16 @@ def fit(**given: Any) -> None:
 @main.command()
 @input_options.data
 @options.settings
-@click.option("--replicates", type=click.IntRange(1), default=99, show_default=True, help="Of the bootstrap test.")
+@click.option("--replicates", type=click.IntRange(1), default=499, show_default=True, help="Random flips.")
+@options.classes
 @click.option("--reverse", is_flag=True, help="Add the models in which the discrete trait drives the continuous one.")
 @options.seed
+@click.option("--all-trees", is_flag=True, help="Test on every tree of a sample.")
+@click.option("--table", type=options.OUTPUT, help="Write the p-values of --all-trees as CSV.")
 @options.many
+@click.option("--save", "folder", type=click.Path(file_okay=False), help="Save each fit in this folder, as JSON.")
+@options.plot
+@options.report
 @options.as_json
 def test(**given: Any) -> None:
     """Test whether --continuous (or --second) affects --discrete."""

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxphylo.data.ape import Phylo, is_phylo
 from jaxphylo.errors import InputError, listing
 from jaxphylo.limits import MOST_TIPS
 
@@ -28,11 +29,21 @@ def require_size(tips: int) -> None:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tree:
-    parent: NDArray  # (nodes,) -1 at the root
-    length: NDArray  # (nodes,) of the edge above; the root's is kept but no model uses it
+    """A phylogeny, as `read_tree` gives it. Tips are numbered first, each node after its children, and the root last.
+
+    Args:
+        parent: (nodes,) each node's parent; -1 at the root.
+        length: (nodes,) of the edge above; the root's is kept but no model uses it.
+        tips: their names.
+        node_names: empty, or one per inner node with "" for unnamed.
+        unrooted: whether its source marked it so.
+    """
+
+    parent: NDArray
+    length: NDArray
     tips: tuple[str, ...]
-    node_names: tuple[str, ...] = ()  # empty, or one per inner node with "" for unnamed
-    unrooted: bool = False  # whether its source marked it so
+    node_names: tuple[str, ...] = ()
+    unrooted: bool = False
 
     def __post_init__(self) -> None:
         self.parent.flags.writeable = self.length.flags.writeable = False
@@ -195,9 +206,16 @@ def quoted(label: str) -> str:
 
 
 def as_tree(tree: Any) -> Tree:
-    """Accept our own trees, DendroPy's and ete3's."""
+    """Accept our own trees, DendroPy's, ete3's, and ape's through reticulate.
+
+    Args:
+        tree: the tree to convert.
+    """
     if isinstance(tree, Tree):
         return tree
+    if is_phylo(tree):
+        phylo = Phylo(tree)
+        return Tree.from_nodes(phylo.root, phylo.children.__getitem__, phylo.length.get, phylo.name.get)
     if hasattr(tree, "seed_node"):
         return Tree.from_nodes(
             tree.seed_node,
@@ -208,4 +226,4 @@ def as_tree(tree: Any) -> Tree:
         )
     if hasattr(tree, "children") and hasattr(tree, "dist"):
         return Tree.from_nodes(tree, lambda node: node.children, lambda node: node.dist, lambda node: node.name)
-    raise InputError(f"Expected a tree from read_tree, DendroPy or ete3, not {type(tree).__name__}.")
+    raise InputError(f"Expected a tree from read_tree, DendroPy, ete3 or ape, not {type(tree).__name__}.")

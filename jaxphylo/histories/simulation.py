@@ -38,13 +38,18 @@ class Simulation:
         """One replicate, as `read_traits` would give it."""
         names = self.model.trait_names
         columns = {names[role]: values[replicate].tolist() for role, values in self.tips.items()}
+        if isinstance(several := self.values(replicate), pd.DataFrame):
+            del columns[names["continuous"]]
+            columns |= several.to_dict("list")
         return pd.DataFrame(columns, pd.Index(self.model.tree.tips, name="species"))
 
-    def values(self, replicate: int) -> pd.Series | None:
-        """The continuous trait at the tips, if it is observed."""
-        return (
-            pd.Series(self.tips["continuous"][replicate], self.model.tree.tips) if "continuous" in self.tips else None
-        )
+    def values(self, replicate: int) -> pd.Series | pd.DataFrame | None:
+        """The continuous trait at the tips, if it is observed, or a column for each of several."""
+        if "continuous" not in self.tips:
+            return None
+        values, tips = self.tips["continuous"][replicate], list(self.model.tree.tips)
+        names = [trait.name for trait in self.model.predictors]
+        return pd.Series(values, tips) if values.ndim == 1 else pd.DataFrame(values, tips, names)
 
     @property
     def traits(self) -> pd.DataFrame:
@@ -182,6 +187,15 @@ def simulate(
 
     The root's state follows the model's root rule: under "mle" and "fitzjohn", as estimated from the
     data, or uniformly without data. Its value is the estimate from the data, or else 0.
+
+    Args:
+        source: a fit, or a model.
+        params: the model's parameters.
+        replicates: how many datasets.
+        seed: the same seed gives the same result.
+        root_state: the root's state, in place of that rule.
+        root_value: the root's continuous value, likewise.
+        history: whether to record each replicate's changes along the branches.
     """
     model, theta = model_and_theta(source, params)
     tree, rng = model.tree, np.random.default_rng(require_count("seed", seed, 0))

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
+from types import MethodType
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -66,10 +67,15 @@ class Model:
     """The base of all models. A subclass declares its parameters and builds a kernel.
 
     A model does not change, and keeps its own copy of its arguments. Without data, it can only simulate.
+
+    Args:
+        *roles: the names of a subclass's arguments that hold trait data.
     """
 
     KINDS: ClassVar[dict[str, type["Model"]]] = {}  # every subclass, by name, for saved fits and the command line
     command: ClassVar[str | None] = None  # its name after --model
+    # For a methods paragraph. It may use $title, $predictors and `trait_names`, and cite `report/works.py`.
+    method: ClassVar[str] = "The model was: $title."
     penalised: ClassVar[bool] = False  # whether prior="auto" applies its default priors
     arguments: dict[str, Any]  # of the constructor
     title: str
@@ -83,6 +89,7 @@ class Model:
     tolerance = 0.05  # the grid error that a fit accepts
     axis: str | None = None  # what the rates vary with, if anything
     continuous_ignores_discrete = False
+    relative: tuple[str, ...] = ()  # parameters of which only the ratios matter
     rule: RootRule
     _kernel: Kernel | None = None
 
@@ -90,20 +97,24 @@ class Model:
         Model.KINDS[cls.__name__] = cls
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        model = super().__new__(cls)
-        given = inspect.signature(model.__init__).bind(*args, **kwargs)  # type: ignore[misc]
+        given = inspect.signature(MethodType(cls.__init__, cls)).bind(*args, **kwargs)
         given.apply_defaults()
+        model = super().__new__(cls._kind_for(given.arguments))
         model.arguments = {name: _own_copy(value) for name, value in given.arguments.items()}
         model.arguments["tree"] = as_tree(model.arguments["tree"])
         return model
 
+    @classmethod
+    def _kind_for(cls, arguments: Mapping[str, Any]) -> Any:
+        """This class, or the subclass that these arguments need."""
+        return cls
+
     def __init__(self, *roles: str) -> None:
-        """`roles` name the constructor's arguments that hold trait data."""
         arguments = self.arguments
         columns = {role: arguments[role] for role in roles}
         if 0 < sum(column is None for column in columns.values()) < len(columns):
             raise InputError(f"{type(self).__name__} needs all of: {', '.join(roles)}.")
-        if isinstance(arguments.get("error"), Mapping | pd.Series):
+        if isinstance(arguments.get("error"), Mapping | pd.Series | pd.DataFrame):
             columns["error"] = arguments["error"]
         self.device, self.gpu = find_device(arguments["device"])
         self.data = Observations(arguments["tree"], arguments["unmatched"], **columns)
@@ -196,7 +207,20 @@ class Model:
     @property
     def observed(self) -> list[Discrete | Continuous]:
         """The traits, as they were read."""
-        return [trait for trait in (self.discrete, self.continuous) if trait]
+        return [trait for trait in (self.discrete, *self.predictors) if trait]
+
+    @property
+    def predictors(self) -> list[Continuous]:
+        """The continuous traits."""
+        return [self.continuous] if self.continuous else []
+
+    def tip_values(self, theta: NDArray) -> NDArray | None:
+        """The continuous value that the rates see at each tip; NaN where it is missing."""
+        return self.continuous.values if self.continuous else None
+
+    def weights(self, thetas: NDArray) -> pd.DataFrame:
+        """With several predictors: each one's weight (columns) on a common scale, for each parameter set (rows)."""
+        return pd.DataFrame()
 
     @property
     def levs(self) -> int | None:
@@ -218,6 +242,10 @@ class Model:
     def tip_error(self, theta: NDArray) -> float:
         """The estimated standard error of every tip's continuous value."""
         return 0.0
+
+    def describe_axis(self, theta: NDArray) -> str | None:
+        """What the rates vary with, in full."""
+        return self.axis
 
     def check(self, params: Params, complete: bool = True) -> None:
         """Refuse wrong names and, unless they are being traced, values outside their domains."""
@@ -246,7 +274,11 @@ class Model:
         return np.array([params.get(name, 0.0) for name in self.names], dtype=float)
 
     def loglik(self, params: Params) -> Array:
-        """The log-likelihood, in float64. It works under `jax.jit`, `grad`, `hessian` and `vmap`."""
+        """The log-likelihood, in float64. It works under `jax.jit`, `grad`, `hessian` and `vmap`.
+
+        Args:
+            params: a number for each parameter, by name.
+        """
         if (twin := self.accepting(params)) is not self:
             return twin.loglik(params)
         if not is_tracing(params):
@@ -262,7 +294,12 @@ class Model:
 
     @in_float64
     def rates(self, params: Params, at: Any = None) -> pd.DataFrame:
-        """Each rate (columns) at values of the trait that it depends on (rows)."""
+        """Each rate (columns) at values of the trait that it depends on (rows).
+
+        Args:
+            params: the model's parameters.
+            at: the trait's values; by default its whole range.
+        """
         points = np.atleast_1d(np.asarray(self.rate_points() if at is None else at, dtype=float))
         rates = self.curves(self.accepting(params).vector(params)[None], points)[0]
         return pd.DataFrame(rates.T, pd.Index(points, name=self.axis), self.declared.labels)
@@ -399,12 +436,18 @@ def _curves(switching: Switching, thetas: Array, context: Context, points: Array
 
 def parsimony_changes(tree: Tree, trait: Discrete) -> int:
     """Fitch's count, which overstates polytomies a little: only a scale for the rates."""
-    likely = trait.table >= trait.table.max(1, keepdims=True) / 2
+    return len(parsimony_nodes(tree, trait.table))
+
+
+def parsimony_nodes(tree: Tree, table: NDArray) -> list[int]:
+    """For each of those changes, the node just above it."""
+    likely = table >= table.max(1, keepdims=True) / 2
     sets = [int.from_bytes(row.tobytes()) for row in np.packbits(likely, axis=1)] + [-1] * (tree.n_nodes - tree.n_tips)
-    changes = 0
+    changes = []
     for node, above in enumerate(tree.parent[:-1].tolist()):
         shared = sets[above] & sets[node]
-        changes += not shared
+        if not shared:
+            changes.append(above)
         sets[above] = shared or sets[above] | sets[node]
     return changes
 

@@ -1,6 +1,6 @@
 """Parameters, declared once: domain, role, search bounds, natural scale, plausible values and prior."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +10,9 @@ from jaxphylo.errors import require_choice
 from jaxphylo.models.priors import LogNormal, Normal, Prior
 
 # The default prior, chosen by its error in simulations (docs/validation.md).
-_PARSIMONY_SHORTFALL = 2.0  # parsimony finds about half of the changes
-_LOG_RATE_SD = 1.7
-_SLOW_RATE_TAIL = 3.0  # degrees of freedom: real rates are often near zero, and seldom near infinity
+_LOG_RATE_SD = 1.9  # around the rate that parsimony suggests
+_SLOW_RATE_TAIL = 1.0  # degrees of freedom: real rates are often near zero, and seldom near infinity
+_LEVELS_CORRELATION = 0.35  # between a step's two log rates, so that data on one side say something of the other
 _LOG_SIZE_SD = 1.0  # of steepnesses and widths
 
 
@@ -21,15 +21,25 @@ class Parameter:
     """Optimisers move z, where the value is centre + scale·g(z) and g is z, exp(z) or sinh(z).
 
     sinh is logarithmic for large rates, but unlike exp it reaches zero with a slope that is not flat.
+
+    Args:
+        name: as users see it.
+        kind: its role, such as "rate", "location" or "real". `Scales.parameter` gives all the rest from a kind.
+        bounds: of the search.
+        plausible: random starts fall here, uniformly in z.
+        scale: the size of one step in z.
+        centre: the offset of the value.
+        transform: g: "linear", "log" or "sinh".
+        prior: its default prior, if any.
     """
 
     name: str
     kind: str
-    bounds: tuple[float, float]  # of the search
-    plausible: tuple[float, float]  # random starts fall here, uniformly in z
+    bounds: tuple[float, float]
+    plausible: tuple[float, float]
     scale: float
     centre: float = 0.0
-    transform: str = "linear"  # or "log", "sinh"
+    transform: str = "linear"
     prior: Prior | None = None
 
     @property
@@ -71,13 +81,22 @@ KINDS = ("rate", "location", "width", "slope", "positive", "real")
 
 @dataclass(frozen=True)
 class Scales:
-    """The data's own sizes. All bounds and starts derive from them, so a fit does not depend on units."""
+    """The data's own sizes. All bounds and starts derive from them, so a fit does not depend on units.
+
+    Attributes:
+        total_length: of all branches.
+        mean_length: of one branch.
+        rate: a rough estimate of the switching rate.
+        span: of the trait that the rates depend on.
+        median: of that trait at the tips.
+        sd: its standard deviation there.
+    """
 
     total_length: float
     mean_length: float
-    rate: float  # a rough estimate of the switching rate
-    span: tuple[float, float]  # of the trait that the rates depend on
-    median: float  # of that trait at the tips
+    rate: float
+    span: tuple[float, float]
+    median: float
     sd: float
 
     @property
@@ -90,7 +109,15 @@ class Scales:
 
     @property
     def rate_prior(self) -> Prior:
-        return Prior("log", 0.0, _PARSIMONY_SHORTFALL * self.rate, _LOG_RATE_SD, _SLOW_RATE_TAIL)
+        return Prior("log", 0.0, self.rate, _LOG_RATE_SD, _SLOW_RATE_TAIL)
+
+    def two_levels(self, first: str, second: str) -> list[Parameter]:
+        """The rates on either side of a step."""
+        prior = replace(self.rate_prior, correlation=_LEVELS_CORRELATION)
+        return [
+            replace(self.parameter(name, "rate"), prior=replace(prior, partner=partner))
+            for name, partner in ((first, 1), (second, -1))
+        ]
 
     def size_prior(self, typical: float) -> Prior:
         return LogNormal(typical, _LOG_SIZE_SD)

@@ -51,17 +51,14 @@ def _step_remarks(curve: Fitted) -> list[Remark]:
 class Sigmoid(Rate):
     """q0 + (q1 - q0) / (1 + exp(-B·(y - M)))"""
 
+    method = "a sigmoid in y, q0 + (q1 − q0) / (1 + exp(−B·(y − M)))"
+
     def parameters(self, scales: Scales) -> list[Parameter]:
         slope, prior = scales.parameter("B", "slope"), scales.size_prior(_USUAL_STEEPNESS / scales.sd)
         steepest = slope.bounds[1]
         # A negative slope only swaps q0 and q1.
         rising = replace(slope, bounds=(0.0, steepest), plausible=(steepest / 25, steepest), prior=prior)
-        return [
-            scales.parameter("q0", "rate"),
-            scales.parameter("q1", "rate"),
-            rising,
-            scales.parameter("M", "location"),
-        ]
+        return [*scales.two_levels("q0", "q1"), rising, scales.parameter("M", "location")]
 
     def at(self, values: Array, y: Array, context: Context) -> Array:
         q0, q1, slope, middle = values
@@ -101,13 +98,10 @@ class Step(Rate):
     """q0 below M, and q1 from M up."""
 
     softening = CORNER_SOFTENING
+    method = "a step in y, from q0 below M to q1 above it"
 
     def parameters(self, scales: Scales) -> list[Parameter]:
-        return [
-            scales.parameter("q0", "rate"),
-            scales.parameter("q1", "rate"),
-            scales.parameter("M", "location"),
-        ]
+        return [*scales.two_levels("q0", "q1"), scales.parameter("M", "location")]
 
     def _rounded(self, values: Array, context: Context) -> Array:
         width = jnp.where(context.softness > 0, context.softness, 1.0) * jnp.ptp(context.span) / 4
