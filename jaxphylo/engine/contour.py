@@ -14,39 +14,36 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpy.typing import NDArray
 
-from jaxphylo.engine.generator import Generator, band_of_outer
-from jaxphylo.engine.propagator import Edges, trip_count
-from jaxphylo.engine.resolvent import factor, solve
+from jaxphylo.engine.generator import Generator
+from jaxphylo.engine.one_way import OneWay
+from jaxphylo.engine.propagator import Edges, Method, trip_count
+from jaxphylo.engine.reduction import Reduction
+from jaxphylo.engine.resolvent import Quadrature, Sweeps
 from jaxphylo.engine.schedule import Schedule
-from jaxphylo.engine.series import BandedSeries, put, sum_leading, take
+from jaxphylo.engine.series import BandedSeries, put, take
 
+BOTH_ENDS = True  # whether a CPU eliminates from both ends of the levels
 MOST_EFFORT = 64
 _SLOTS = 80  # vectors kept at each of two levels of checkpoints, which allows its square in pieces
 
 
-def _talbot(count: int) -> tuple[NDArray, NDArray]:
+def _talbot(count: int) -> Quadrature:
     """Nodes in the upper half-plane, and their weights."""
     angle = np.pi * (np.arange(count) + 0.5) / count
     cotangent = 1 / np.tan(0.6407 * angle)
     nodes = 2 * count * (0.5017 * angle * cotangent - 0.6122 + 0.2645j * angle)
     slope = 0.5017 * (cotangent - 0.6407 * angle * (1 + cotangent**2)) + 0.2645j
-    return nodes, -2j * slope * np.exp(nodes)
+    return Quadrature(nodes, -2j * slope * np.exp(nodes))
 
 
 INSIDE, OUTSIDE = _talbot(11), _talbot(12)
 
 
-def _integrate(weights: NDArray, solutions: Array) -> Array:
-    parts = np.stack([weights.real, -weights.imag])[:, None, :, None] * solutions
-    total = sum_leading(jnp.moveaxis(parts[:, 0] + parts[:, 1], 2, 0))
-    return total.swapaxes(0, 1).reshape(-1, total.shape[-1])
-
-
 class Contour:
-    def __init__(self, generator: Generator, schedule: Schedule) -> None:
+    def __init__(self, generator: Generator, schedule: Schedule, method: Method) -> None:
         self.generator, self.schedule = generator, schedule
+        self.solver = Reduction if method.reduction else Sweeps if BOTH_ENDS else OneWay
         self.rate = jnp.maximum(lax.stop_gradient(generator.fastest_exit()), 1e-3 / schedule.length.max())
         self.series = BandedSeries(generator.uniformized(self.rate))
 
@@ -75,13 +72,12 @@ class Contour:
         )
 
     def forward(self, vectors: Array, edges: Edges, transpose: bool = False) -> Array:
-        nodes, weights = OUTSIDE if transpose else INSIDE
         generator = self.generator.transposed() if transpose else self.generator
         pieces, time, steps, ticks = self._split(edges)
-        pivots = factor(generator, nodes, time)
+        solver = self.solver(generator, OUTSIDE if transpose else INSIDE, time)
 
         def piece(_: Array, vectors: Array) -> Array:
-            return jnp.where(time > 0, _integrate(weights, solve(generator, pivots, time, vectors)), vectors)
+            return jnp.where(time > 0, solver.apply(vectors), vectors)
 
         vectors = lax.fori_loop(0, pieces, piece, vectors)
         return lax.fori_loop(0, steps, lambda _, v: self.series.apply(v, ticks, transpose), vectors)
@@ -96,18 +92,12 @@ class Contour:
 
     def pull(self, vectors: Array, cotangents: Array, edges: Edges, tally: tuple) -> tuple[Array, tuple]:
         by_rates, by_jumps, (outer, inner) = tally
-        nodes, weights = OUTSIDE
         pieces, time, steps, ticks = self._split(edges)
-        pivots = factor(self.generator, nodes, time)
-
-        def piece(vectors: Array) -> Array:
-            return _integrate(weights, solve(self.generator, pivots, time, vectors))
+        solver = self.solver(self.generator, OUTSIDE, time)
 
         def unpiece(_: Array, vectors: Array, state: tuple[Array, Generator]) -> tuple[Array, Generator]:
-            right = solve(self.generator, pivots, time, vectors)
-            left = solve(self.generator, pivots, time, state[0], transpose=True)
-            pulled = jnp.where(time > 0, _integrate(weights, left), state[0])
-            return pulled, jax.tree.map(jnp.add, state[1], _bands(left, right, time))
+            pulled, bands = solver.pull(vectors, state[0])
+            return jnp.where(time > 0, pulled, state[0]), jax.tree.map(jnp.add, state[1], bands)
 
         def step(vectors: Array) -> Array:
             return self.series.apply(vectors, ticks)
@@ -119,7 +109,7 @@ class Contour:
             count = jnp.minimum(steps - index * _SLOTS, _SLOTS)
             return _reversed(count, step, lambda _, v, s: self.series.pull(v, s[0], ticks, s[1]), vectors, *state)
 
-        (cotangents, by_rates), outer = _reversed(pieces, piece, unpiece, vectors, (cotangents, by_rates), outer)
+        (cotangents, by_rates), outer = _reversed(pieces, solver.apply, unpiece, vectors, (cotangents, by_rates), outer)
         runs = (steps + _SLOTS - 1) // _SLOTS
         ((cotangents, by_jumps), inner), outer = _reversed(
             runs, run, unrun, vectors, ((cotangents, by_jumps), inner), outer
@@ -141,15 +131,3 @@ def _reversed(
     """Record the input of each of `count` steps, then fold `undo(index, input, state)` from last to first."""
     inputs = lax.fori_loop(1, count, lambda i, kept: put(kept, i, step(take(kept, i - 1))), put(scratch, 0, vectors))
     return lax.fori_loop(1, count + 1, lambda i, s: undo(count - i, take(inputs, count - i), s), state), inputs
-
-
-def _bands(left: Array, right: Array, time: Array) -> Generator:
-    """The generator's entries of Re Σ t·w·left·rightᵀ, summed over nodes and edges."""
-    weights = OUTSIDE[1][:, None]
-    real, imaginary = left[:, 0], left[:, 1]
-    weighted = (
-        weights.real * real - weights.imag * imaginary,
-        -weights.real * imaginary - weights.imag * real,
-    )
-    parts = [band_of_outer(weighted[part].swapaxes(0, 1), right[:, part].swapaxes(0, 1)) for part in (0, 1)]
-    return jax.tree.map(lambda one, other: sum_leading(jnp.moveaxis(one + other, -2, 0)) @ time, *parts)

@@ -17,6 +17,7 @@ class Method:
     widest: int
     fixed: bool = False
     contour_gradient: bool = False  # the ladder is quicker for the value, and the contour for derivatives
+    reduction: bool = False  # the contour solves all the levels at once
 
 
 def choose_method(phases: int, levels: int, gpu: bool) -> Method:
@@ -24,7 +25,9 @@ def choose_method(phases: int, levels: int, gpu: bool) -> Method:
     if levels == 1 or size <= 16:
         return Method("powers", _power_of_two((2**22 if gpu else 2**14) / size**2, 8, 4096), gpu)
     if gpu:
-        return Method("ladder", 1024, True) if size <= 4096 else Method("contour", 256)
+        # The ladder's squarings cost the cube of the size, and a reduction's kernels the cube of the phases.
+        by_ladder = size <= (512 if phases <= 2 else 4096)
+        return Method("ladder", 1024, True) if by_ladder else Method("contour", 32, reduction=True)
     # Crossovers measured on a CPU. The contour's cost grows with the cube of the phases.
     ladder_value, ladder_gradient = {1: (400, 300), 2: (420, 220)}.get(phases, (900, 900))
     if size > ladder_value:
