@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import jax
@@ -12,8 +13,10 @@ import numpy as np
 import pandas as pd
 
 import jaxphylo as jp
+from benchmarks.timing import first_and_median
 
 RSCRIPT = os.environ.get("RSCRIPT") or shutil.which("Rscript")
+_R_LIMIT = 120  # seconds
 
 
 def levels(tree):
@@ -59,6 +62,7 @@ def jax_expm(tree, groups, generator, tips, root):
     return _prune(tree, groups, tips, root, lambda nodes, v: (matrices[nodes] @ v[..., None])[..., 0])
 
 
+@cache
 def r_is_ready():
     return (
         RSCRIPT
@@ -73,4 +77,22 @@ def in_r(peer, tree, generator, tips, root):
         np.savetxt(Path(folder, "generator.csv"), generator, delimiter=",")
         pd.DataFrame(tips, tree.tips).to_csv(Path(folder, "tips.csv"), header=False)
         command = [RSCRIPT, Path(__file__).with_name("peers.R"), peer, folder, root]
-        return tuple(map(float, subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split()[-2:]))
+        printed = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=_R_LIMIT).stdout
+    return tuple(map(float, printed.split()[-2:]))
+
+
+_IN_PYTHON = {"NumPy": numpy_eigen, "plain JAX": jax_expm}
+
+
+def is_ready(peer):
+    return peer in _IN_PYTHON or r_is_ready()
+
+
+def run(peer, tree, generator, tips, root):
+    """A peer's log-likelihood, and its seconds for one."""
+    if peer not in _IN_PYTHON:
+        return in_r(peer, tree, generator, tips, root)
+    groups = levels(tree)
+    if peer == "plain JAX":  # compiling is not part of its time
+        _exponentials.lower(jnp.asarray(generator), tree.length).compile()
+    return first_and_median(lambda scale: _IN_PYTHON[peer](tree, groups, generator * scale, tips, root))

@@ -11,15 +11,6 @@ Q <- unname(as.matrix(read.csv(input("generator.csv"), header = FALSE)))
 tips <- as.matrix(read.csv(input("tips.csv"), header = FALSE, row.names = 1))[tree$tip.label, , drop = FALSE]
 colnames(tips) <- seq_len(ncol(tips))
 
-if (peer == "phytools-fit") {
-  counts <- setNames(max.col(tips) - 1, rownames(tips))
-  set.seed(1)
-  started <- Sys.time()
-  invisible(capture.output(fit <- fitfnMk(tree, to.matrix(counts, seq_len(ncol(tips)) - 1), degree = 2)))
-  cat(format(as.numeric(logLik(fit)), digits = 15), as.numeric(Sys.time() - started, units = "secs"), "\n")
-  quit()
-}
-
 changes <- Q > 0
 rates <- unique(Q[changes])
 index <- matrix(0, nrow(Q), ncol(Q))
@@ -36,10 +27,11 @@ likelihood <- switch(peer,
 )
 
 seconds <- c()
-while (sum(seconds) < 3 && length(seconds) < 100) {
+# The first call also loads code, so even a slow peer gets a second, and is credited with the quicker.
+while (length(seconds) < 2 || sum(seconds) < 1.5 && length(seconds) < 100) {
   started <- Sys.time()
   value <- likelihood(1 + 1e-3 * length(seconds))
   seconds <- c(seconds, as.numeric(Sys.time() - started, units = "secs"))
   if (length(seconds) == 1) first <- value
 }
-cat(format(as.numeric(first), digits = 15), median(seconds), "\n")
+cat(format(as.numeric(first), digits = 15), quantile(seconds, 0.5, type = 1), "\n")
