@@ -17,6 +17,7 @@ from jax import Array, lax
 
 from jaxphylo.engine.generator import Generator
 from jaxphylo.engine.one_way import OneWay
+from jaxphylo.engine.passes import Inside, Outside
 from jaxphylo.engine.propagator import Edges, Method, trip_count
 from jaxphylo.engine.reduction import Reduction
 from jaxphylo.engine.resolvent import Quadrature, Sweeps
@@ -24,7 +25,7 @@ from jaxphylo.engine.schedule import Schedule
 from jaxphylo.engine.series import BandedSeries, put, take
 
 BOTH_ENDS = True  # whether a CPU eliminates from both ends of the levels
-MOST_EFFORT = 64
+_MOST_EFFORT = 64
 _SLOTS = 80  # vectors kept at each of two levels of checkpoints, which allows its square in pieces
 
 
@@ -53,9 +54,12 @@ class Contour:
         spread = lax.stop_gradient((self.generator.up + self.generator.down).max()) * length
         return jnp.where(reach**2 > 20 * (spread + 1), 4.0, 1.0)
 
-    def tolerance(self) -> Array:
-        """The error that each edge must stay below; rounding sets a floor on stiff edges."""
-        return 1e-8 + 1e-13 * self.rate * self.schedule.length
+    def harder(self, effort: Array) -> Array:
+        return jnp.minimum(4 * effort, _MOST_EFFORT)
+
+    def failures(self, inside: Inside, outside: Outside, effort: Array) -> Array:
+        """Rounding sets a floor to the error on stiff edges."""
+        return ~(outside.error <= 1e-8 + 1e-13 * self.rate * self.schedule.length)
 
     def _split(self, edges: Edges) -> tuple[Array, Array, Array, Array]:
         """The pieces and the time per piece under the contour, then the pieces and ticks under the series."""

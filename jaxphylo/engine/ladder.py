@@ -1,7 +1,8 @@
 """The squaring ladder: P(τ), P(2τ), P(4τ), ... built once, and shared by all edges.
 
 An edge applies a short series for the remainder of its length, then the rungs that the binary digits
-of the rest name. Nothing is subtracted, so far tails are as accurate as peaks.
+of the rest name. Nothing is subtracted, so far tails are as accurate as peaks. What can go wrong is
+that the data force more jumps than the series has terms, or a tail underflows: `failures` measures both.
 """
 
 from typing import Any
@@ -9,15 +10,42 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.special import gammaln
 
-from jaxphylo.engine.generator import Generator
+from jaxphylo.engine.generator import Generator, band_of_outer
+from jaxphylo.engine.passes import PEAK, Inside, Outside
 from jaxphylo.engine.propagator import Edges, Method, trip_count
 from jaxphylo.engine.schedule import Schedule
-from jaxphylo.engine.series import BandedSeries, Count, PowerSeries, put, take
+from jaxphylo.engine.series import BandedSeries, Count, PowerSeries, put, sum_leading, take
+
+REVERSED_HORNER = False  # whether the series is differentiated term by term, in place of by Gauss points
+_TOLERANCE = 1e-8  # the share of the likelihood that an edge may lose
+
+
+class _ReversedSeries(BandedSeries):
+    def pull(self, vectors: Array, cotangents: Array, ticks: Array, tally: Generator) -> tuple[Array, Generator]:
+        shape, inverses = (*self.jumps.up.shape, -1), 1 / jnp.arange(1.0, self.terms + 1)
+        start, first = vectors.reshape(shape), (cotangents * jnp.exp(-ticks)).reshape(shape)
+
+        def add_term(partial: Array, inverse: Array) -> tuple[Array, Array]:
+            return start + (ticks * inverse) * self.jumps.times(partial), partial * inverse
+
+        def next_term(term: Array, inverse: Array) -> tuple[Array, Array]:
+            return (ticks * inverse) * self.transposed.times(term), term
+
+        right = lax.scan(add_term, start, inverses, reverse=True)[1]
+        last, left = lax.scan(next_term, first, inverses)
+        bands = jax.vmap(band_of_outer)(left, right)
+        tally = jax.tree.map(lambda so_far, band: so_far + sum_leading(band) @ ticks, tally, bands)
+        return (last + sum_leading(left)).reshape(vectors.shape), tally
 
 
 class Ladder:
-    """With `fixed`, no loop's length depends on the data, so a GPU never waits for its host."""
+    """With `fixed`, no loop's length depends on the data, so a GPU never waits for its host.
+
+    Rungs are kept multiplied by `PEAK`, as the vectors are, so that their tails underflow no sooner. A product with a
+    vector is divided by it afterwards. Cotangents can be huge, and are divided beforehand.
+    """
 
     def __init__(self, generator: Generator, schedule: Schedule, method: Method) -> None:
         self.fixed, self.size = method.fixed, generator.size
@@ -28,9 +56,11 @@ class Ladder:
         # The result does not depend on the clock's rate, so neither does its derivative.
         self.rate = jnp.maximum(lax.stop_gradient(generator.fastest_exit()), 1e-3 / longest)
         jumps = generator.uniformized(self.rate)
-        self.series: Any = PowerSeries(jumps) if powers else BandedSeries(jumps)
+        self.series: Any = (
+            PowerSeries(jumps) if powers else (_ReversedSeries if REVERSED_HORNER else BandedSeries)(jumps)
+        )
         self.reach = jnp.zeros_like(schedule.reach) if powers else schedule.reach
-        self.length, self.width = schedule.length, schedule.width
+        self.schedule, self.length = schedule, schedule.length
         finest = longest * 2.0**-self.most_rungs * 1.001
         self.unit = jnp.clip(self._longest_piece(self.series.base_jumps).min(), finest, 2 * longest)
         self.overflows = self.rate * self.unit > 1.01 * self.series.base_jumps
@@ -40,9 +70,9 @@ class Ladder:
             below = take(rungs, rung - 1)
             squared = below @ below
             # Rows sum to one. Restoring that stops rounding errors from doubling with each rung.
-            return put(rungs, rung, squared / lax.stop_gradient(squared @ jnp.ones(self.size))[:, None])
+            return put(rungs, rung, squared * lax.stop_gradient(PEAK / (squared @ jnp.ones(self.size)))[:, None])
 
-        first = jnp.where(self.overflows, jnp.nan, self.series.matrix((self.rate * self.unit)[None]))
+        first = jnp.where(self.overflows, jnp.nan, PEAK * self.series.matrix((self.rate * self.unit)[None]))
         self.rungs = lax.fori_loop(1, self.count, square, put(self._stack(self.size), 0, first))
 
     def _stack(self, width: int) -> Array:
@@ -62,6 +92,22 @@ class Ladder:
         """The lowest rung that each edge needs."""
         return jnp.maximum(jnp.floor(jnp.log2(self._longest_piece(self.series.edge_jumps) / self.unit) + 1e-9), 0)
 
+    def harder(self, effort: Array) -> Array:
+        return jnp.zeros_like(effort)
+
+    def failures(self, inside: Inside, outside: Outside, effort: Array) -> Array:
+        schedule, jumps, terms = self.schedule, self.series.jumps, self.series.terms
+        above = (outside.cotangents[schedule.parent] * inside.messages[schedule.sibling]).T
+        messages = inside.messages.T
+        total = (above * messages).sum(0)
+        jumped = (above * jumps.times(messages.reshape(*jumps.up.shape, -1)).reshape(messages.shape)).sum(0)
+        # Given the data, the clock ticks jumped / total times faster, evenly along the edge.
+        piece = jnp.minimum(self.length, self.unit * (1 if self.fixed else 2**effort))
+        ticks = jnp.minimum(jnp.abs(self.rate * piece * jumped / total), terms)
+        cut_off = jnp.exp((terms + 1) * jnp.log(ticks) - ticks - gammaln(terms + 2))
+        underflow = (jnp.abs(above) * jnp.finfo(above.dtype).tiny).sum(0) * self.size / jnp.abs(total)
+        return (self.length > 0) & ~(cut_off + underflow <= _TOLERANCE)
+
     def _split(self, edges: Edges) -> tuple[Array, Count, Count, Array]:
         """Digits, the range of rungs to apply, and the clock ticks expected in what is left."""
         lowest: Count = 0 if self.fixed else -trip_count(-edges.effort)
@@ -69,30 +115,36 @@ class Ladder:
         rest = jnp.maximum(edges.length - digits * self.unit, 0.0)
         return digits, lowest, self._rungs_for(edges.length.max()), self.rate * rest
 
-    def _climb(self, rung: Array, digits: Array, vectors: Array, transpose: bool = False) -> Array:
+    def _climb(self, rung: Array, digits: Array, vectors: Array) -> Array:
         named = (digits >> rung) & 1 == 1
 
         def climb(vectors: Array) -> Array:
-            matrix, barrier = take(self.rungs, rung), lax.optimization_barrier
-            # Transposing the vectors instead of the matrix keeps the product on XLA's fast path.
-            return jnp.where(named, barrier(barrier(vectors.T) @ matrix).T if transpose else matrix @ vectors, vectors)
+            return jnp.where(named, take(self.rungs, rung) @ vectors / PEAK, vectors)
 
         if self.fixed or self.size < 100:  # a small product is quicker than the decision to skip it
             return climb(vectors)
         return lax.cond(trip_count(named) > 0, climb, lambda vectors: vectors, vectors)
 
-    def forward(self, vectors: Array, edges: Edges, transpose: bool = False) -> Array:
+    def _descend(self, rung: Array, digits: Array, rows: Array) -> tuple[Array, Array]:
+        """The adjoint of a climb, and its product's cotangent. With one row per edge, no matrix is transposed."""
+        named = ((digits >> rung) & 1 == 1)[:, None]
+        by_product = jnp.where(named, rows / PEAK, 0.0)
+        return jnp.where(named, by_product @ take(self.rungs, rung), rows), by_product
+
+    def forward(self, vectors: Array, edges: Edges) -> Array:
         digits, lowest, count, ticks = self._split(edges)
         # The factors commute. With the loop last, XLA cannot fuse the series into a transposed, scalar write.
-        vectors = self.series.apply(vectors, ticks, transpose)
-        return lax.fori_loop(lowest, count, lambda rung, v: self._climb(rung, digits, v, transpose), vectors)
+        vectors = self.series.apply(vectors, ticks)
+        return lax.fori_loop(lowest, count, lambda rung, v: self._climb(rung, digits, v), vectors)
 
     def backward(self, cotangents: Array, edges: Edges) -> Array:
-        return self.forward(cotangents, edges, transpose=True)
+        digits, lowest, count, ticks = self._split(edges)
+        rows = _transposed(self.series.apply(cotangents, ticks, True))
+        return lax.fori_loop(lowest, count, lambda rung, rows: self._descend(rung, digits, rows)[0], rows).T
 
     def empty_tally(self) -> tuple[Array, Any, Array]:
-        """Cotangents of the rungs and of the series, and scratch space that is cleared only once."""
-        return self._stack(self.size), self.series.empty_tally(), self._stack(self.width)
+        """Transposed cotangents of the rungs, the series' cotangent, and scratch space that is cleared only once."""
+        return self._stack(self.size), self.series.empty_tally(), self._stack(self.schedule.width)
 
     def pull(self, vectors: Array, cotangents: Array, edges: Edges, tally: Any) -> tuple[Array, Any]:
         digits, lowest, count, ticks = self._split(edges)
@@ -104,23 +156,27 @@ class Ladder:
         cotangents, series_tally = self.series.pull(vectors, cotangents, ticks, tally[1])
 
         def unwind(done: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            cotangents, sums = state
-            rung = count - 1 - done
-            outer = jnp.where((digits >> rung) & 1 == 1, cotangents, 0.0) @ take(inputs, rung).T
-            return self._climb(rung, digits, cotangents, True), put(sums, rung, take(sums, rung) + outer)
+            rung, sums = count - 1 - done, state[1]
+            rows, by_product = self._descend(rung, digits, state[0])
+            return rows, put(sums, rung, take(sums, rung) + take(inputs, rung) @ by_product)
 
-        cotangents, sums = lax.fori_loop(0, count - lowest, unwind, (cotangents, tally[0]))
-        return cotangents, (sums, series_tally, inputs)
+        rows, sums = lax.fori_loop(0, count - lowest, unwind, (_transposed(cotangents), tally[0]))
+        return rows.T, (sums, series_tally, inputs)
 
     def gradient(self, tally: Any) -> Generator:
         sums, series_tally, _ = tally
         top = self.count - 1 if self.fixed else jnp.maximum(self.count - 1, 0)
 
         def unsquare(done: Array, cotangent: Array) -> Array:
-            rung = top - 1 - done
-            transposed = take(self.rungs, rung).T
-            return take(sums, rung) + cotangent @ transposed + transposed @ cotangent
+            rung, by_square = top - 1 - done, cotangent / PEAK
+            matrix = take(self.rungs, rung)
+            return take(sums, rung) + matrix @ by_square + by_square @ matrix
 
-        first = lax.fori_loop(0, top, unsquare, take(sums, top))
+        first = PEAK * lax.fori_loop(0, top, unsquare, take(sums, top)).T
         by_jumps = self.series.gradient((self.rate * self.unit)[None], first, series_tally)
         return jax.tree.map(lambda band: band / self.rate, by_jumps)
+
+
+def _transposed(matrix: Array) -> Array:
+    # The barrier keeps what computed the matrix out of the transposition's scalar loop.
+    return lax.optimization_barrier(matrix).T

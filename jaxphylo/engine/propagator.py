@@ -1,12 +1,14 @@
 """What pruning asks of a propagator: exp(Qt)·v on a batch of edges, and its adjoint."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import jax
 from jax import Array
 
 from jaxphylo.engine.generator import Generator
+
+_FAR = 20  # levels on one edge: the series alone can span a shorter move
 
 
 @dataclass(frozen=True)
@@ -18,9 +20,21 @@ class Method:
     fixed: bool = False
     contour_gradient: bool = False  # the ladder is quicker for the value, and the contour for derivatives
     reduction: bool = False  # the contour solves all the levels at once
+    far_moves: bool = False  # the data may force moves that strain the ladder
+
+    @property
+    def checked(self) -> bool:
+        """Whether an outside pass measures each edge's error, even when only the value is wanted."""
+        return self.propagator == "contour" or (self.propagator == "ladder" and (self.fixed or self.far_moves))
 
 
-def choose_method(phases: int, levels: int, gpu: bool) -> Method:
+def choose_method(phases: int, levels: int, gpu: bool, reach: float = 0.0) -> Method:
+    """`reach` is the most levels that the data suggest an edge crosses."""
+    method = _quickest(phases, levels, gpu)
+    return method if method.propagator == "powers" else replace(method, far_moves=bool(reach > _FAR))
+
+
+def _quickest(phases: int, levels: int, gpu: bool) -> Method:
     size = phases * levels
     if levels == 1 or size <= 16:
         return Method("powers", _power_of_two((2**22 if gpu else 2**14) / size**2, 8, 4096), gpu)
@@ -50,6 +64,12 @@ class Propagator(Protocol):
 
     def effort(self) -> Array:
         """How hard to work on each row's edge, judged beforehand."""
+
+    def failures(self, inside: Any, outside: Any, effort: Array) -> Array:
+        """Which rows' edges were not accurate enough, judged from both passes."""
+
+    def harder(self, effort: Array) -> Array:
+        """The effort to try next on an edge that failed; the same if there is nothing left to try."""
 
     def forward(self, vectors: Array, edges: Edges) -> Array:
         """exp(Qt)·v."""
