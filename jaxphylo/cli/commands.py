@@ -151,6 +151,7 @@ def test(given: Any) -> None:
     if given.folder:
         _check_folder(given.folder)
     result: Any
+    text: Any
     with _many_options(given) as running, printing(given) as out:
         running |= {"replicates": given.replicates, "seed": given.seed}
         if given.all_trees:

@@ -67,4 +67,5 @@ class Penalty(NamedTuple):
 
     def gradient(self, theta: NDArray) -> NDArray:
         scores = (z := self.z(theta)) @ self.mixing.T
-        return -scores / (1 + scores**2 / self._power(scores, np)) @ self.mixing / self.transforms.slope(z) @ self.weights
+        by_score = -scores / (1 + scores**2 / self._power(scores, np))
+        return by_score @ self.mixing / self.transforms.slope(z) @ self.weights

@@ -107,8 +107,8 @@ def _sample(fit: Estimate, rng: np.random.Generator) -> tuple[Any, importance.Sa
     peaks = [(fit.height, fit.theta), *fit.other_peaks]
     if missing := {name: prior for name, prior in defaults.items() if name not in fit.priors}:
         problem = replace(problem, priors=missing | fit.priors)
-        found = Search().run(problem, None, [fit.params], 0)
-        peaks = [(peak.height, peak.theta) for peak in (found.best, *found.others)]
+        tops = Search().run(problem, None, [fit.params], 0)
+        peaks = [(peak.height, peak.theta) for peak in (tops.best, *tops.others)]
     centres = np.array([problem.space.z(np.array(theta)) for _, theta in peaks])
     covariances = np.linalg.inv([curvature(problem.survey, z, least=_WIDEST**-2) for z in centres])
     shares = softmax([height / 2 for height, _ in peaks])  # a lower peak may be wider

@@ -178,7 +178,7 @@ def _factor(value: float) -> str:
 
 
 def _models(sigmoid: ContinuousMk, reverse: bool) -> dict[str, Model]:
-    """All with the same tip error. A `Constant`, unlike its name, has hidden classes that scale it as they do curves."""
+    """All with the same tip error. Hidden classes scale `Constant()` as they do curves."""
     rates, shared = {"constant": Constant(), "loglinear": "loglinear", "sigmoid": "sigmoid"}, sigmoid.arguments
     models: dict[str, Model] = {name: sigmoid.replace(rate=rate) for name, rate in rates.items()}
     models["hidden"] = sigmoid.replace(rate="constant", classes=2)
