@@ -109,10 +109,11 @@ def association_on_trees(
         raise InputError("The sample has no trees.")
     replicates, seed = require_count("replicates", replicates), require_count("seed", seed, 0)
     model: Any
+    null: dict[str, Any] = {"rate": "constant", "classes": 1}
     if "second" in data:
         task = partial(_pagel_on, model := Pagel(sample[0], **data), seed)
     else:  # only y's own parameters are needed, and hidden classes do not change them
-        model = ContinuousMk(sample[0], **data | {"rate": "constant", "classes": 1})
+        model = ContinuousMk(sample[0], **{**data, **null})
         task = partial(_flips_on, model, replicates, seed)
     records = Runner(executor, checkpoint, progress).run(
         task, sample, lambda: ["test on trees", identity(model), encode(sample), replicates, seed]
