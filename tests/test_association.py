@@ -156,8 +156,9 @@ def test_the_command_saves_plots_and_takes_a_sample_of_trees(tmp_path):
     assert [row["p_value"] for row in sample["trees"].values()] == [found["p_value"]] * 2
 
 
-def test_the_sister_test_is_a_sign_test_on_pairs():
-    tree = jp.as_tree("(" + ",".join(f"(a{pair}:1,b{pair}:1):1" for pair in range(10)) + ");")
+def test_the_sister_test_is_a_sign_test_on_pairs(tmp_path):
+    (tmp_path / "pairs.nwk").write_text("(" + ",".join(f"(a{pair}:1,b{pair}:1):1" for pair in range(10)) + ");")
+    tree = jp.read_tree(tmp_path / "pairs.nwk")
     first = pd.Series({f"{side}{pair}": int(side == "a") for pair, side in itertools.product(range(10), "ab")})
     second = first.where(~first.index.str.endswith("0"), 1 - first)
     assert sister_test(tree, *jp.Pagel(tree, first, second).traits) == (9, 1, pytest.approx(22 / 1024))

@@ -13,11 +13,12 @@ from scipy.special import logsumexp, softmax
 ENOUGH = 400  # effective draws: the ends of a 95% interval are then good to about a seventh of a standard deviation
 MOST_PARETO_K = 0.7  # above this, the weights' tail makes estimates unreliable (Vehtari et al. 2024)
 _ROUND = 768
-_LEAST_ROUNDS, _MOST_ROUNDS = 3, 60
+_LEAST_ROUNDS, _MOST_ROUNDS = 5, 60
 _FREEDOM = 8.0  # of each curve: its tails must be heavier than the posterior's
 _COMPONENTS = 6  # enough to follow a bent ridge; more are fitted worse from the same points
 _POINTS_PER_DIMENSION = 12  # effective ones that a proposal is fitted to, at least
 _EM_STEPS = 6
+_FLATTENING = 0.7  # proposals are fitted to this power of the density, which leads them along ridges into its tails
 
 
 class Mixture(NamedTuple):
@@ -118,4 +119,4 @@ def sample(log_density: Callable[[NDArray], NDArray], first: Mixture, rng: np.ra
         found = Sample(points, weights, effective_size(weights), pareto_k(weights), proposals[-1])
         if len(proposals) == _MOST_ROUNDS or (found.reliable and len(proposals) >= _LEAST_ROUNDS):
             return found
-        proposals.append(_fitted(points, target - proposed, rng))
+        proposals.append(_fitted(points, _FLATTENING * target - proposed, rng))
