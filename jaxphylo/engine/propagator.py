@@ -7,8 +7,7 @@ import jax
 from jax import Array
 
 from jaxphylo.engine.generator import Generator
-
-_FAR = 20  # levels on one edge: the series alone can span a shorter move
+from jaxphylo.engine.series import BandedSeries
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,7 @@ class Method:
     fixed: bool = False
     contour_gradient: bool = False  # the ladder is quicker for the value, and the contour for derivatives
     reduction: bool = False  # the contour solves all the levels at once
-    far_moves: bool = False  # the data may force moves that strain the ladder
+    far_moves: bool = False  # the data suggest a move of more levels than the series has terms
 
     @property
     def checked(self) -> bool:
@@ -31,7 +30,7 @@ class Method:
 def choose_method(phases: int, levels: int, gpu: bool, reach: float = 0.0) -> Method:
     """`reach` is the most levels that the data suggest an edge crosses."""
     method = _quickest(phases, levels, gpu)
-    return method if method.propagator == "powers" else replace(method, far_moves=bool(reach > _FAR))
+    return method if method.propagator == "powers" else replace(method, far_moves=bool(reach > BandedSeries.terms))
 
 
 def _quickest(phases: int, levels: int, gpu: bool) -> Method:
