@@ -19,7 +19,7 @@ from jaxphylo.models.screen import SETS, Screen
 # Normal priors on the weights of the log rates, around the null's, chosen for power (docs/validation.md).
 _LEVEL_SD, _TREND_SD, _HUMP_SD, _HELD = 1.0, 1.3, 0.5, 1e-4
 _HUMP_COST = 1.5  # in log-likelihood; it keeps the hump from costing power against trends
-_STEPS = {"null": 12, "trend": 9, "hump": 5}  # of each climb; every version of y gets the same
+_STEPS = {"null": 8, "trend": 9, "hump": 5}  # of each climb; every version of y gets the same
 _LONGEST_STEP = 1.5  # in any one weight
 _INFORMATION = 0.1  # about a weight, per change of state: the climb's first guess
 
