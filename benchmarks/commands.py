@@ -17,7 +17,7 @@ from jaxphylo.examples import LIOLAEMID
 
 _XY = "--discrete=x", "--continuous=y"
 _REPEATS = 10  # bootstrap replicates, and trees in a sample
-_JUMPING = {"q_f": 0.5, "q_b": 0.7, "q_double": 0.06, "q_demi": 0.04}
+_JUMPING = {"q_f": 0.5, "q_b": 0.7, "q_double": 0.1, "q_demi": 0.06}
 
 
 def _cold(arguments, limit):
@@ -59,7 +59,7 @@ def _written(name, tree, traits):
 def _counts():
     tree = jp.simulate_tree(300, height=5, seed=1)
     model = jp.OrderedMk(tree, states=range(1, 101), rate="constant", jumps=["double", "demi"])
-    return _written("counts", tree, jp.simulate(model, _JUMPING, seed=1, root_state=12).traits)
+    return _written("counts", tree, jp.simulate(model, _JUMPING, seed=1, root_state=18).traits)
 
 
 def fits(limit):

@@ -46,7 +46,7 @@ def _invert(blocks: Array) -> Array:
     phases = blocks.shape[1]
     if phases == 2:
         scale = _reciprocal(_times(blocks[:, 0, 0], blocks[:, 1, 1]) - _times(blocks[:, 0, 1], blocks[:, 1, 0]))
-        cofactors = (2 * np.eye(2) - 1)[None, :, :, None, None, None] * blocks[:, ::-1, ::-1].swapaxes(1, 2)
+        cofactors = blocks[:, ::-1, ::-1].swapaxes(1, 2) * (2 * np.eye(2) - 1)[None, :, :, None, None, None]
         return _times(scale[:, None, None], cofactors)
     for pivot in range(phases):
         chosen = (np.arange(phases) == pivot)[:, None, None, None]
@@ -73,7 +73,7 @@ def _entry(store: Array, row: Array, *index: int | None) -> Array:
     """store[row, *index], where None keeps an axis. XLA does not vectorise a kernel that slices a row again."""
     axes = [*index, *[None] * (store.ndim - 1 - len(index))]
     sizes = [size if at is None else 1 for size, at in zip(store.shape[1:], axes, strict=True)]
-    starts = [row, *(np.array(at or 0, row.dtype) for at in axes)]
+    starts = [row, *(jnp.array(at or 0, row.dtype) for at in axes)]
     found = lax.dynamic_slice(store, starts, [1, *sizes], allow_negative_indices=False)
     return found.reshape([size for size, at in zip(sizes, axes, strict=True) if at is None])
 
