@@ -17,8 +17,6 @@ from numpy.typing import NDArray
 from jaxphylo.engine.generator import Generator
 from jaxphylo.engine.series import put, take
 
-UNROLL = 1  # levels in each turn of a loop
-
 
 class Quadrature(NamedTuple):
     nodes: NDArray
@@ -89,7 +87,7 @@ def _sweep(
         return advance(row, state), put(kept, row, keep(row, state))
 
     blank = jnp.zeros((rows, *jax.eval_shape(keep, start, first).shape))
-    return lax.fori_loop(0, rows - (step > 0), turn, (first, blank), unroll=UNROLL)
+    return lax.fori_loop(0, rows - (step > 0), turn, (first, blank))
 
 
 def _over_nodes(term: Callable[[int], Array], count: int) -> Array:
