@@ -23,6 +23,7 @@ METHODS = [
     Method("powers", 8),
     Method("ladder", 8),
     Method("contour", 8),
+    slow(Method("contour", 8, reduction=True)),
     Method("powers", 8, True),
     Method("ladder", 8, True),
 ]

@@ -83,7 +83,8 @@ class Passes:
         def run(done: Array, state: Outside) -> Outside:
             step = self.steps - 1 - done
             edges = self._edges(step)
-            root_of_peak = self._window(inside.root_of_peak, step)
+            # A later row's factor could make an idle lane infinite, and its zero cotangent would give NaN.
+            root_of_peak = jnp.where(self._live(step), self._window(inside.root_of_peak, step), PEAK)
             from_parent = self._gather(state.cotangents, schedule.parent, step)
             above = from_parent * self._gather(inside.messages, schedule.sibling, step)
             above = jnp.where(self._live(step), above, 0.0)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxphylo.engine.contour import MOST_EFFORT, Contour
+from jaxphylo.engine.contour import Contour
 from jaxphylo.engine.generator import Generator
 from jaxphylo.engine.ladder import Ladder
 from jaxphylo.engine.passes import PEAK, Inside, Outside, Passes
@@ -49,7 +49,7 @@ class Sweep(NamedTuple):
 
 def _propagator(plan: Plan, generator: Generator) -> Propagator:
     if plan.method.propagator == "contour":
-        return Contour(generator, plan.schedule)
+        return Contour(generator, plan.schedule, plan.method)
     return Ladder(generator, plan.schedule, plan.method)
 
 
@@ -82,22 +82,21 @@ class _Pruner:
         return Sweep(loglik, insides, outsides, _floats(by_closing))
 
     def sweep(self, tally: bool) -> Sweep:
-        """Both passes; with the contour, repeated until every edge passes its check."""
-        if self.plan.method.propagator != "contour":
+        """Both passes; if the method is checked, repeated until every edge passes."""
+        if not self.plan.method.checked:
             return self._sweep(self.efforts, tally)
-        tolerances = [propagator.tolerance() for propagator in self.propagators]  # type: ignore[attr-defined]
 
         def attempt(state: tuple) -> tuple:
-            sweep = self._sweep(state[0], tally)
-            failed = [~(part.error <= limit) for part, limit in zip(sweep.outside, tolerances, strict=True)]
-            efforts = [
-                jnp.where(fails, jnp.minimum(4 * effort, MOST_EFFORT), effort)
-                for fails, effort in zip(failed, state[0], strict=True)
-            ]
-            again = trip_count(jnp.stack(efforts) > jnp.stack(state[0])) > 0
+            sweep, failed, efforts = self._sweep(state[0], tally), [], []
+            for chain, (propagator, effort) in enumerate(zip(self.propagators, state[0], strict=True)):
+                failed.append(propagator.failures(sweep.inside[chain], sweep.outside[chain], effort))
+                efforts.append(jnp.where(failed[-1], propagator.harder(effort), effort))
+            again = trip_count(jnp.abs(jnp.stack(efforts) - jnp.stack(state[0])) > 0) > 0
             loglik = jnp.where(jnp.stack(failed).any() & jnp.isfinite(sweep.loglik), jnp.nan, sweep.loglik)
             return efforts, again, sweep._replace(loglik=loglik)
 
+        if self.plan.method.fixed:  # every edge already gets the greatest effort
+            return attempt((self.efforts,))[2]
         shapes = jax.eval_shape(partial(self._sweep, tally=tally), self.efforts)
         blank = jax.tree.map(lambda array: jnp.zeros(array.shape, array.dtype), shapes)
         return lax.while_loop(lambda state: state[1], attempt, (self.efforts, jnp.array(True), blank))[2]
@@ -123,7 +122,7 @@ def _chain_gradients(pruner: _Pruner, sweep: Sweep) -> list[Chain]:
 def log_likelihood(plan: Plan, chains: tuple[Chain, ...], closing: Closing) -> Array:
     """Prune each chain on the tree, and close their root vectors into one number."""
     pruner = _Pruner(plan, chains, closing)
-    if plan.method.propagator == "contour":
+    if plan.method.checked:
         return pruner.sweep(tally=False).loglik
     return closing(pruner.inside(pruner.efforts)[2])
 
@@ -152,7 +151,7 @@ def _weighted_root(weights: Array, roots: tuple[Root, ...]) -> Array:
 
 
 def root_vectors(plan: Plan, chains: tuple[Chain, ...]) -> tuple[Root, ...]:
-    """Each chain's root vector from the inside pass alone, so without the contour's check."""
+    """Each chain's root vector from the inside pass alone, so without any check."""
     pruner = _Pruner(plan, chains, jax.tree_util.Partial(_fixed_prior))
     return pruner.inside(pruner.efforts)[2]
 

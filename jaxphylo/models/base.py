@@ -176,7 +176,7 @@ class Model:
     def _plan(self, phases: int, levels: int, reach: NDArray | None = None) -> Plan:
         """`reach` is the number of levels that the data suggest each edge crosses."""
         self._require_memory(3 * bucket(self.tree.n_tips) * phases * levels)
-        method = choose_method(phases, levels, self.gpu)
+        method = choose_method(phases, levels, self.gpu, 0 if reach is None else np.max(reach))
         schedule, rows = compiled_tree(self.tree, method.widest, method.fixed, self._known_nodes)
         by_row = np.zeros(schedule.rows)
         by_row[rows] = 0 if reach is None else reach
