@@ -1,7 +1,8 @@
 """The flip test: hold x fixed, and flip the signs of y's independent contrasts at random.
 
 If y has no effect, each flipped y is as likely as the real one, however x evolves. The statistic is a penalised
-likelihood ratio of the `Screen`: the larger of that for a trend in each rate, and that for a trend with a hump.
+likelihood ratio of the `Screen`, summed over three kinds of effect. Between two states, y may shift the balance of
+the two rates, or their common speed, or do both with a hump.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,12 +17,24 @@ from jaxphylo.inference.resampling import MonteCarloTest
 from jaxphylo.models.flippable import Flippable
 from jaxphylo.models.screen import SETS, Screen
 
-# Normal priors on the weights of the log rates, around the null's, chosen for power (docs/validation.md).
-_LEVEL_SD, _TREND_SD, _HUMP_SD, _HELD = 1.0, 1.3, 0.5, 1e-4
-_HUMP_COST = 1.5  # in log-likelihood; it keeps the hump from costing power against trends
-_STEPS = {"null": 8, "trend": 9, "hump": 5}  # of each climb; every version of y gets the same
+
+class Effect(NamedTuple):
+    """Normal priors on the log rates' slopes, per standard deviation of y."""
+
+    speed: float
+    balance: float
+    hump: float
+    cost: float  # minus the log of its share in the statistic
+    steps: int  # of the climb; every version of y gets the same
+
+
+_HELD = 1e-4
+# Chosen for power (docs/validation.md). A weak effect shows first in the balance, so that gets the largest share.
+_BALANCE, _SPEED = Effect(_HELD, 0.5, _HELD, 0.0, 5), Effect(0.9, _HELD, _HELD, 0.6, 5)
+_ANY, _NONE = Effect(0.9, 0.9, 0.35, 2.7, 5), Effect(_HELD, _HELD, _HELD, 0.0, 8)
+_NUISANCE_SD = 0.7  # of the levels and of other predictors' slopes, around the null's
 _LONGEST_STEP = 1.5  # in any one weight
-_INFORMATION = 0.1  # about a weight, per change of state: the climb's first guess
+_INFORMATION = 0.2  # about a weight, per change of state: the climb's first guess
 
 
 def _hump(u: NDArray) -> NDArray:
@@ -35,7 +48,9 @@ class Tops(NamedTuple):
     weights: NDArray  # (sets, curves, 1 + features)
 
 
-def climb_together(likelihood: Callable, start: NDArray, sds: Sequence[float], changes: float, steps: int) -> Tops:
+def climb_together(
+    likelihood: Callable, start: NDArray, sds: Sequence[float] | NDArray, changes: float, steps: int
+) -> Tops:
     """BFGS for all sets in step. A step that loses height is not taken, but still corrects the curvature."""
     precision = np.resize(np.array(sds) ** -2.0, start[0].size)
 
@@ -68,19 +83,25 @@ class Flips:
         self.given = [screen.standardised(trait.means(np.ones((self.nodes, 1)))) for trait in given]
         self.null = np.zeros((screen.curves, 1 + len(given) + 2 * len(tested)))
         likelihood = self._likelihood(np.ones((self.nodes, SETS)))
-        self.null = self._climb(likelihood, np.zeros((SETS, *self.null.shape)), "null").weights[0]
+        self.null = self._climb(likelihood, np.zeros((SETS, *self.null.shape)), _NONE).weights[0]
         self.null[:, 1 + len(given) :] = 0  # held, but not exactly; the data must have no head start
 
     def _likelihood(self, signs: NDArray) -> Callable:
-        """Of weights relative to the null's."""
+        """Of each pair of states' speed and balance, relative to the null's."""
         trends = [self.screen.standardised(trait.means(signs)) for trait in self.tested]
         likelihood = self.screen.likelihood([*self.given, *trends, *map(_hump, trends)])
-        return lambda weights: likelihood(self.null + weights)
+        mixing = np.kron(np.eye(self.screen.curves // 2), [[1, 1], [1, -1]])
 
-    def _climb(self, likelihood: Callable, start: NDArray, stage: str) -> Tops:
-        free = [_HELD if stage == "null" else _TREND_SD, _HUMP_SD if stage == "hump" else _HELD]
-        sds = [_LEVEL_SD, *[_TREND_SD] * len(self.given), *np.repeat(free, len(self.tested))]
-        return climb_together(likelihood, start, sds, self.screen.changes, _STEPS[stage])
+        def mixed(weights: NDArray) -> tuple[NDArray, NDArray]:
+            loglik, gradient = likelihood(mixing @ (self.null + weights))
+            return loglik, mixing @ gradient
+
+        return mixed
+
+    def _climb(self, likelihood: Callable, start: NDArray, effect: Effect) -> Tops:
+        counts = [1 + len(self.given), len(self.tested), len(self.tested)]
+        sds = np.repeat([[_NUISANCE_SD, trend, effect.hump] for trend in (effect.speed, effect.balance)], counts, 1)
+        return climb_together(likelihood, start, sds, self.screen.changes, effect.steps)
 
     def __call__(self, batch: int) -> Record:
         """The first set of the first batch is the data."""
@@ -88,9 +109,13 @@ class Flips:
         if not batch:
             signs[:, 0] = 1
         likelihood, start = self._likelihood(signs), np.zeros((SETS, *self.null.shape))
-        trend = self._climb(likelihood, start, "trend")
-        hump = self._climb(likelihood, trend.weights, "hump")
-        gains = np.maximum(trend.heights, hump.heights - _HUMP_COST) - trend.first
+        balance, speed = (self._climb(likelihood, start, effect) for effect in (_BALANCE, _SPEED))
+        tops = {
+            _BALANCE: balance,
+            _SPEED: speed,
+            _ANY: self._climb(likelihood, (balance.weights + speed.weights) / 2, _ANY),
+        }
+        gains = np.logaddexp.reduce([top.heights - effect.cost for effect, top in tops.items()]) - balance.first
         return {"statistics": (2 * gains).tolist()}
 
 
