@@ -30,9 +30,8 @@ Key = int | str
 def _procedure() -> str:
     """Any change to the code that computes results makes another procedure."""
     package = Path(__file__).parents[1]
-    sources = [
-        path for layer in ("engine", "models", "histories", "inference") for path in (package / layer).rglob("*.py")
-    ]
+    layers = "engine", "models", "histories", "inference", "results"
+    sources = [path for layer in layers for path in (package / layer).rglob("*.py")]
     return digest(sorted(path.read_text(encoding="utf-8") for path in sources))
 
 

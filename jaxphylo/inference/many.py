@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from jaxphylo.errors import require_level
@@ -13,7 +14,13 @@ from jaxphylo.text import paragraphs, table_text
 
 
 def record(fit: Estimate) -> Record:
-    return {"loglik": fit.loglik, "converged": fit.converged, "params": fit.params}
+    """`runaway` has the direction of each estimate that only the search's own limit stopped."""
+    runaway = {}
+    for parameter in fit.model.parameters:
+        sign = {"lower": -1, "upper": 1}.get(fit.at_bounds.get(fit.constraints.leader(parameter.name), ""))
+        if sign and np.isinf(fit.constraints.end(parameter, sign)):
+            runaway[parameter.name] = sign
+    return {"loglik": fit.loglik, "converged": fit.converged, "params": fit.params, "runaway": runaway}
 
 
 def central(draws: pd.DataFrame, level: float) -> pd.DataFrame:
@@ -50,8 +57,11 @@ class ManyFits:
         return [note + f" ({count} of {total} fits)" * (count < total) for note, count in counts.most_common()]
 
     def intervals(self, level: float = 0.95) -> pd.DataFrame:
-        """The median and the percentile interval of each parameter."""
-        return central(self.params, level)
+        """The median and the percentile interval of each parameter: infinite where the estimates run away."""
+        signs = [[one.get("runaway", {}).get(name, 0) for name in self.names] for one in self.records]
+        params = self.params
+        away = central(pd.DataFrame(signs, columns=params.columns, dtype=float).loc[params.index], level)
+        return central(params, level).mask(away > 0, np.inf).mask(away < 0, -np.inf)
 
     def _tables(self) -> dict[str, Any]:
         return {"Medians and 95% percentile intervals": self.intervals()}

@@ -43,6 +43,11 @@ class Constraints:
             name = self.tied[name]
         return name
 
+    def end(self, parameter: Parameter, sign: int) -> float:
+        """How far up (1) or down (-1) the user and its domain let a parameter go. The search may stop sooner."""
+        low, high = self.bounds.get(self.leader(parameter.name), (-np.inf, np.inf))
+        return high if sign > 0 else max(low, parameter.least)
+
     def within(self, inner: Restriction) -> "Constraints":
         """With those parts of a further restriction that these constraints leave open."""
         result = self

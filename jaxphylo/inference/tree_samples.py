@@ -23,6 +23,7 @@ from jaxphylo.inference.search import climber
 from jaxphylo.inference.transforms import Transforms
 from jaxphylo.inference.uncertainty import intervals
 from jaxphylo.models.base import Model
+from jaxphylo.text import paragraphs
 
 _OWN_LEVEL = 0.95  # of the interval that each fit records
 _FURTHEST = 1e3  # in a parameter's coordinate; an end beyond it is open
@@ -65,6 +66,9 @@ class TreeFits(ManyFits):
             "Medians, and 95% intervals that include each fit's own uncertainty": self.intervals(),
             "Spread of the estimates between trees (central 95%; not a confidence interval)": self.spread(),
         }
+
+    def __repr__(self) -> str:
+        return "\n".join([*paragraphs(trait.census() for trait in self.model.observed), "", super().__repr__()])
 
 
 def _fit_tree(model: Model, posed: dict[str, Any], options: Options, tree: Tree) -> Record:

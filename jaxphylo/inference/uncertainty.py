@@ -97,7 +97,7 @@ class _Profile:
         theta = max(inside, key=lambda point: sign * point[self.index])
         for _ in range(4):
             if np.isinf(z := self._follow(theta, sign)):
-                return self._open_end(sign)
+                return fit.constraints.end(self.parameter, sign)
             if self.smooth:
                 break
             # A curve that is cut at zero stays so along a ridge, even where another cut has become better.
@@ -131,10 +131,6 @@ class _Profile:
             else:
                 far, far_height = z, height
         return z
-
-    def _open_end(self, sign: int) -> float:
-        low, high = self.fit.constraints.bounds.get(self.name, (-np.inf, np.inf))
-        return high if sign > 0 else max(low, self.parameter.least)
 
 
 @in_float64
