@@ -163,9 +163,9 @@ def simulated(seed, tips):
     return tree, jp.simulate(jp.ContinuousMk(tree), params, seed=seed).traits
 
 
-def named(section, keep=lambda record: True):
+def named(section, keep=lambda record: True, quick=lambda case, record: True):
     return [
-        pytest.param(case, record, id=f"{case}-{record.get('model')}-{number}")
+        (pytest.param if quick(case, record) else slow)(case, record, id=f"{case}-{record.get('model')}-{number}")
         for number, (case, record) in enumerate(records(section))
         if keep(record)
     ]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from cases import DATA, SIGMOID, awkward, brownian, constant_fit, load
 from click.testing import CliRunner
+from matplotlib.image import imread
 
 import jaxphylo as jp
 from jaxphylo.cli.main import main
@@ -29,6 +30,18 @@ def test_help_does_not_import_jax():
 
 
 def test_simulate_then_fit_then_show():
+    run("simulate sim --tips 60 --model mk --states a,b -p q=0.3 --seed 1")
+    tree, fit = jp.read_tree("sim/tree.nwk"), "fit sim/tree.nwk sim/traits.csv --discrete x"
+    expected = jp.fit(jp.Mk(tree, jp.read_traits("sim/traits.csv")["x"]))
+    result = json.loads(run(f"{fit} --json --save fit.json --plot rates.png --ancestral nodes.nex").stdout)
+    _, lower, upper = expected.intervals().loc["q"]
+    assert result["params"] == expected.params and lower < 0.3 < upper
+    assert jp.read_tree("nodes.nex").tips == tree.tips and imread("rates.png").std() > 0
+    assert run("show fit.json").stdout == run(fit).stdout == f"{expected}\n"
+
+
+@pytest.mark.slow
+def test_a_simulated_polynomial_is_recovered():
     run("simulate sim --tips 600 --model polynomial --degree 0 --states 0,1,2,3 -p c0_f=0.6 -p c0_b=0.3")
     fit = "fit sim/tree.nwk sim/traits.csv --discrete x --model polynomial --degree 0"
     result = json.loads(run(f"{fit} --json --intervals --save fit.json --plot rates.png --ancestral nodes.nex").stdout)
@@ -82,9 +95,6 @@ def test_json_stays_valid_with_open_intervals():
 )
 def test_bad_input_gives_one_message_and_status_2(options, message, tmp_path):
     result = run(f"fit tree.nwk traits.csv --ancestral out.csv {options}")
-    assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (
-        2,
-        "",
-        1,
-    ) and message in result.stderr
+    assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert message in result.stderr
     assert not (tmp_path / "work/out.csv").exists()

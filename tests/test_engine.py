@@ -14,6 +14,7 @@ from jaxphylo.data.tree_files import parse_trees
 from jaxphylo.engine.generator import Generator
 from jaxphylo.engine.propagator import Method
 from jaxphylo.engine.pruning import Chain, Plan, log_likelihood
+from jaxphylo.engine.runtime import program
 from jaxphylo.engine.schedule import compile_tree
 from jaxphylo.models import base, kernels
 
@@ -32,7 +33,7 @@ def mean_root(roots):
     return jnp.log(roots[0].vector.mean()) + roots[0].log_scale
 
 
-@jax.jit
+@program
 @jax.value_and_grad
 def pruned(inputs, plan):
     switch, up, down, tips = inputs
@@ -41,10 +42,15 @@ def pruned(inputs, plan):
     )
 
 
+@jax.jit
+def dense(*rates):
+    return Generator.from_rates(*rates).dense()
+
+
 def brute_force(inputs):
     """Sum over every assignment of states to the inner nodes."""
     *rates, tips = inputs
-    matrices = [expm(np.asarray(Generator.from_rates(*rates).dense()) * length) for length in TREE.length[:-1]]
+    matrices = [expm(np.asarray(dense(*rates)) * length) for length in TREE.length[:-1]]
     size = len(matrices[0])
     states = np.array(list(itertools.product(range(size), repeat=TREE.n_nodes - TREE.n_tips))).T
     terms = 1 / size
@@ -56,8 +62,15 @@ def brute_force(inputs):
     return np.log(terms.sum())
 
 
-@pytest.mark.parametrize("method", METHODS, ids=str)
-@pytest.mark.parametrize(("phases", "levels"), [(2, 4), (3, 2)])
+@pytest.mark.parametrize(
+    ("method", "phases", "levels"),
+    [
+        (slow if method.fixed or shape == (3, 2) else pytest.param)(method, *shape)
+        for method in METHODS
+        for shape in [(2, 4), (3, 2)]
+    ],
+    ids=str,
+)
 def test_value_and_gradient_match_brute_force(method, phases, levels):
     schedule, _ = compile_tree(TREE.parent, TREE.length, TREE.n_tips, method.widest, method.fixed)
     rng = np.random.default_rng(1)
@@ -73,9 +86,10 @@ def test_value_and_gradient_match_brute_force(method, phases, levels):
         above, below = (
             brute_force([part + sign * move for part, move in zip(inputs, step, strict=True)]) for sign in (1, -1)
         )
-        assert sum(map(jnp.vdot, gradient, step)) == pytest.approx((above - below) / 2, rel=1e-6, abs=1e-11)
+        assert sum(map(np.vdot, gradient, step)) == pytest.approx((above - below) / 2, rel=1e-6, abs=1e-11)
 
 
+@pytest.mark.slow
 def test_contour_matches_the_ladder_at_extreme_parameters(monkeypatch):
     models = []
     for name in ("ladder", "contour"):
@@ -98,10 +112,10 @@ def test_far_tails_match_a_dense_non_negative_product():
     """With sig2 100 times too small, tips lie tens of standard deviations apart."""
     model = awkward(levs=60, scheme="binned")
     params = SIGMOID | {"sig2": 0.01}
-    chain, tree = model.kernel.chain(model.vector(params)), model.tree
-    rates = np.asarray(chain.generator.dense())
+    chain, tree = jax.jit(type(model.kernel).chain)(model.kernel, model.vector(params)), model.tree
+    rates = np.asarray(jax.jit(Generator.dense)(chain.generator))
     vectors, log_scale = np.ones((tree.n_nodes, 120)), 0.0
-    vectors[: tree.n_tips] = chain.tips[: tree.n_tips].reshape(tree.n_tips, -1)
+    vectors[: tree.n_tips] = np.asarray(chain.tips)[: tree.n_tips].reshape(tree.n_tips, -1)
     for node in range(tree.n_nodes - 1):
         term = total = vectors[node] * np.exp(-5 * tree.length[node])
         for order in range(1, 150):

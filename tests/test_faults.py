@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,9 @@ import jaxphylo as jp
 from jaxphylo.inference import resampling
 
 TREE, TRAITS = load("awkward")
+X_READ = "x: 0 (11 tips), 1 (24); 5 missing"
+Y_READ = "y: 2.19451 to 8.0663 (40 tips)"
+Z_READ = "z: 0 (23 tips), 1 (6), 2 (4); 2 missing, 5 ambiguous"
 
 
 def files(name, tree="tree.nwk"):
@@ -34,10 +38,10 @@ def files(name, tree="tree.nwk"):
 
 
 def test_the_best_root_state_is_as_doubtful_as_its_likelihoods_say():
-    model, params = jp.Mk(TREE, TRAITS["x"], rates="ARD", root="mle"), {"q_0_1": 0.4, "q_1_0": 0.7}
+    model, params = jp.Mk(TREE, TRAITS["x"], rates="ARD", root="mle"), {"q_0_1": 30.0, "q_1_0": 20.0}
     given = [float(model.replace(root={state: 1}).loglik(params)) for state in (0, 1)]
     expected = 1 / (1 + np.exp(given[0] - given[1]))
-    assert float(model.loglik(params)) == pytest.approx(max(given)) and 0.1 < expected < 0.9
+    assert float(model.loglik(params)) == pytest.approx(max(given)) and 0.55 < expected < 0.95
     assert jp.ancestral_states(model, params)["P(1)"].iloc[-1] == pytest.approx(expected)
     at_root = [one.path["state"][one.path["time"].idxmin()] for one in jp.stochastic_maps(model, params, maps=400)]
     assert np.mean(at_root) == pytest.approx(expected, abs=0.075)  # three standard errors
@@ -56,17 +60,23 @@ def test_the_best_root_state_is_as_doubtful_as_its_likelihoods_say():
 )
 def test_the_roots_interval_is_brownian_motions_where_the_model_is(kind, options, params):
     centre, variance, sig2 = brownian(TREE, TRAITS["y"])
-    root = jp.ancestral_states(of_kind(kind, **options), params).iloc[-1]
+    model = of_kind(kind, **options)
+    root = jp.ancestral_states(model, params).iloc[-1]
     expected = norm(centre, np.sqrt(variance / sig2)).ppf([0.025, 0.5, 0.975])
     assert list(root[["lower", "mean", "upper"]]) == pytest.approx(expected, abs=0.05)
-    assert (root.filter(like="P(") < 0.9).all()
+    if model.states:
+        alone = jp.ancestral_states(mk_fit("ARD").model, {"q_0_1": 0.2, "q_1_0": 0.8}).iloc[-1]
+        assert root["P(0)"] == pytest.approx(alone["P(0)"], rel=0.02) and root["P(0)"] > 0
+    at_root = [one.path["value"][one.path["time"].idxmin()] for one in jp.stochastic_maps(model, params, maps=100)]
+    assert np.std(at_root) == pytest.approx(np.sqrt(variance / sig2), rel=0.25)  # over three standard errors
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["OrderedMk", "Pagel", "Threshold"])
 def test_no_state_is_certain_at_the_root(kind):
-    model = of_kind(kind, root="mle")
-    assert jp.ancestral_states(model, middling(model)).filter(like="P(").iloc[-1].max() < 0.99
+    best, flat = (of_kind(kind, root=root) for root in ("mle", "flat"))
+    found, expected = (jp.ancestral_states(one, middling(best)).filter(like="P(").iloc[-1] for one in (best, flat))
+    assert list(found) == pytest.approx(list(expected), abs=1e-3) and found.max() < 1
 
 
 @pytest.mark.slow
@@ -89,26 +99,33 @@ def test_an_interval_that_the_data_leave_open_ends_only_at_the_users_bound(bound
     assert bounded["upper"] == upper and bounded["lower"] == pytest.approx(ends()["lower"], rel=0.01)
 
 
+@pytest.mark.parametrize(("bounds", "upper"), [(None, np.inf), ({"q": (0.01, None)}, np.inf), ({"q": (0.01, 50)}, 50)])
+def test_so_does_a_bootstrap_interval(bounds, upper):
+    tree, traits = bug_report("rate-runs-to-bound")
+    many = jp.bootstrap(jp.fit(jp.Mk(tree, traits["x"]), bounds=bounds), 12)
+    assert list(many.intervals().loc["q"][1:]) == pytest.approx([many.params["q"].quantile(0.025), upper])
+
+
 def test_intervals_over_trees_include_each_fits_own_uncertainty():
     fit = mk_fit()
     own = fit.intervals().loc["q"].to_numpy()
     alike = jp.fit_trees(fit.model, [TREE, TREE])
     assert alike.intervals().loc["q"].to_numpy() == pytest.approx(own, rel=1e-3)
     assert alike.spread().loc["q"].to_numpy() == pytest.approx(own[0], rel=1e-3)
-    assert "not a confidence interval" in str(alike)
+    assert "not a confidence interval" in str(alike) and str(alike).startswith(X_READ)
     _, lower, upper = jp.fit_trees(fit.model, [TREE, TREE.scaled(4)]).intervals().loc["q"]
     assert own[1] / 4 < lower < own[0] / 4 and own[0] < upper <= own[2]
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("holder", [dict, pd.Series])
+@pytest.mark.parametrize("holder", [dict, partial(pd.Series, dtype=object)], ids=["dict", "Series"])
 def test_a_model_owns_its_data(kind, holder):
-    columns = {name: holder(dict(column)) for name, column in TRAITS.assign(w=TRAITS["y"] > 5).items()}
+    columns = {name: holder(dict(column.astype(object))) for name, column in TRAITS.assign(w=TRAITS["y"] > 5).items()}
     model = KINDS[kind](TREE, columns)
     expected = [trait.census() for trait in model.observed]
     for column in columns.values():
         for tip in TREE.tips[:20]:
-            column[tip] = column["t1"]
+            column[tip] = np.nan
     assert [trait.census() for trait in model.replace(root="flat").observed] == expected
     assert [trait.census() for trait in KINDS[kind](TREE, columns).observed] != expected
 
@@ -169,11 +186,6 @@ def test_fits_to_all_trees_keep_their_notes():
     assert all(line in text for line in [*single["notes"], *single["data"]])
 
 
-X_READ = "x: 0 (11 tips), 1 (24); 5 missing"
-Y_READ = "y: 2.19 to 8.07 (40 tips)"
-Z_READ = "z: 0 (23 tips), 1 (6), 2 (4); 2 missing, 5 ambiguous"
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_summary_counts_what_was_read(kind):
     lines = {"OrderedMk": [Z_READ], "Threshold": [Z_READ], "BoundedBM": [Y_READ], "FPK": [Y_READ], "Mk": [X_READ]}
@@ -188,7 +200,7 @@ def test_a_model_that_needs_a_root_refuses_an_unrooted_tree(kind):
         of_kind(kind, replace(TREE, unrooted=True))
 
 
-def test_an_unrooted_tree_is_fitted_only_where_the_root_cannot_matter_or_is_accepted():
+def test_an_unrooted_tree_is_fitted_only_where_the_root_cannot_matter_or_is_accepted(tmp_path):
     data = *files("unrooted"), "--discrete=habitat"
     for words in (
         ("fit", *data, "--rates=ARD"),
@@ -201,7 +213,9 @@ def test_an_unrooted_tree_is_fitted_only_where_the_root_cannot_matter_or_is_acce
         assert result.exit_code == 2 and "--rooted" in result.stderr
     tree, traits = bug_report("unrooted")
     assert jp.Mk(tree, traits["habitat"]).names == ("q",)
-    assert json.loads(command("fit", *data, "--rates=ARD", "--rooted", "--json").stdout)["converged"]
+    (tmp_path / "tree.nwk").write_text("[&U] " + (DATA / "reference/awkward/tree.nwk").read_text())
+    data = tmp_path / "tree.nwk", DATA / "reference/awkward/traits.csv", "--discrete=x", "--rates=ARD"
+    assert json.loads(command("fit", *data, "--rooted", "--json").stdout)["params"] == mk_fit("ARD").params
     many = jp.fit_trees(mk_fit("ARD").model, [replace(TREE, unrooted=True)])
     assert "unrooted" in many.failures[0]
 

@@ -69,6 +69,10 @@ def test_a_penalised_fit_reports_the_plain_likelihood():
 
 def test_a_model_scores_no_lower_than_one_inside_it():
     assert highest_peak().loglik >= constant_fit().loglik
+
+
+@pytest.mark.slow
+def test_nor_does_a_polynomial():
     logliks = [jp.fit(jp.OrderedMk(TREE, TRAITS["count"], degree=degree)).loglik for degree in range(3)]
     assert (np.diff(logliks) > -1e-6).all()
 
@@ -146,6 +150,7 @@ def test_standard_error_of_sig2_is_the_textbook_one():
     assert fit.standard_errors()["sig2"] == pytest.approx(fit.params["sig2"] * np.sqrt(2 / TREE.n_tips), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_profile_ends_lose_the_right_likelihood():
     fit = counts_fit()
     others = [name for name in fit.params if name != "c1_f"]
@@ -172,10 +177,11 @@ def test_an_interval_reaches_past_the_ridge_of_a_curve_cut_at_zero():
         assert fit.loglik - jp.fit(model, fixed={"c2_f": end}, starts=32).loglik == pytest.approx(1.92, abs=0.05)
 
 
-def test_band_of_a_constant_rate_is_its_interval():
-    fit = counts_fit("constant")
+@pytest.mark.parametrize("build", [mk_fit, slow(lambda: counts_fit("constant"))], ids=["Mk", "OrderedMk"])
+def test_band_of_a_constant_rate_is_its_interval(build):
+    fit = build()
     heights = fit.plot(band=True).collections[0].get_paths()[0].vertices[:, 1]
-    assert [heights.min(), heights.max()] == pytest.approx(list(fit.intervals("q_f").iloc[0, 1:]), rel=0.005)
+    assert [heights.min(), heights.max()] == pytest.approx(list(fit.intervals().iloc[0, 1:]), rel=0.005)
 
 
 @pytest.mark.parametrize(

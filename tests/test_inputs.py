@@ -3,7 +3,6 @@
 import gzip
 
 import dendropy
-import ete3
 import numpy as np
 import pandas as pd
 import pytest
@@ -116,6 +115,8 @@ def test_bad_trees(tmp_path, text, message):
 
 
 def test_other_libraries_trees():
+    import ete3  # slow to import
+
     for tree in (
         ete3.Tree(NEWICK),
         dendropy.Tree.get(data=NEWICK, schema="newick", preserve_underscores=True),

@@ -1,13 +1,13 @@
 """Finished work survives, results of different procedures never mix, and bad settings get a plain error."""
 
 import json
-import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
 
+import jax.numpy as jnp
+import numpy as np
 import optax
 import pytest
 from cases import DATA, command, load, mk_fit
@@ -38,6 +38,28 @@ def test_outputs_are_checked_before_the_fit(option, name, monkeypatch):
     assert result.exit_code == 2 and result.stderr.count("\n") == 1
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        (*FIT, "--report=traits.csv/out.html"),
+        (*FIT, "--maps=traits.csv/out.nex"),
+        (*FIT, "--adequacy-plot=traits.csv/out.png"),
+        (*FIT, "--all-trees", "--table=traits.csv/out.csv"),
+        *(
+            ("test", *FIT[1:], "--continuous=y", f"--{option}=traits.csv/out{suffix}")
+            for option, suffix in (("save", ""), ("plot", ".png"), ("report", ".html"), ("checkpoint", ""))
+        ),
+        ("show", DATA / "version-1/mk.json", "--plot=traits.csv/out.png"),
+    ],
+    ids=lambda words: f"{words[0]} {words[-1]}",
+)
+def test_every_command_checks_its_outputs_first(words, monkeypatch):
+    for name in ("fit", "fit_trees", "correlation_test", "load_fit"):
+        monkeypatch.setattr(jp, name, lambda *_, **__: pytest.fail("The work began."), raising=False)
+    result = command(*words)
+    assert (result.exit_code, result.stdout) == (2, "") and "traits.csv" in result.stderr
+
+
 @pytest.mark.parametrize("output", [("--save", "fit.json"), ("--ancestral", "nodes.csv"), ("--table", "fits.csv")])
 @pytest.mark.parametrize("style", [(), ("--json",)])
 def test_a_finished_fit_is_printed_when_the_disk_is_full(output, style, monkeypatch):
@@ -58,7 +80,7 @@ def test_a_finished_fit_is_printed_when_the_disk_is_full(output, style, monkeypa
 def test_no_output_replaces_a_result_of_another_kind(kind):
     """Whatever its name ends in."""
     fit = mk_fit()
-    for name in ("kept.csv", "kept.png", "kept.nex"):
+    for name in ("kept.csv", "kept.png", "kept.nex", "kept.html"):
         fit.save(name) if kind == "fit" else jp.bootstrap(fit, 1, checkpoint=name)
     before, other = contents(), "--checkpoint" if kind == "fit" else "--save"
     for output in (
@@ -66,12 +88,15 @@ def test_no_output_replaces_a_result_of_another_kind(kind):
         "--draws=kept.csv",
         "--plot=kept.png",
         "--ancestral=kept.nex",
+        "--maps=kept.nex",
+        "--report=kept.html",
         f"{other}=kept.csv",
     ):
         result = command(*FIT, "--bootstrap=1", output)
         assert result.exit_code == 2 and f"is a jaxphylo {kind}" in result.stderr
     for write in (
         lambda: jp.write_table(TRAITS, "kept.csv"),
+        lambda: fit.report("kept.html", maps=0, intervals=False),
         lambda: jp.write_tree(TREE, "kept.nex"),
         lambda: jp.write_nexus(TREE, jp.ancestral_states(fit), "kept.nex"),
         lambda: jp.bootstrap(fit, 1, checkpoint="kept.csv") if kind == "fit" else fit.save("kept.csv"),
@@ -100,7 +125,7 @@ def test_a_checkpoint_that_cannot_be_used(name, message):
 
 def shaped(power):
     def rate(y, q=1.0):
-        return q * y**power
+        return q * y ** jnp.mean(power)
 
     return {"model": jp.OrderedMk(TREE, TRAITS["count"], rate=rate)}
 
@@ -109,6 +134,7 @@ def shaped(power):
     ("first", "second"),
     [
         pytest.param(lambda: shaped(1), lambda: shaped(2), id="functions of one name"),
+        pytest.param(lambda: shaped(np.ones(2000)), lambda: shaped(np.r_[np.ones(1999), 2]), id="their arrays"),
         pytest.param(lambda: {"optimizer": optax.adam(0.1)}, lambda: {"optimizer": optax.sgd(1.0)}, id="optimisers"),
         pytest.param(lambda: {"optimizer": optax.adam(0.1)}, lambda: {"optimizer": optax.adam(0.2)}, id="step sizes"),
         pytest.param(dict, lambda: {"prior": {"q": jp.LogNormal(1, 1)}}, id="priors"),
@@ -142,10 +168,9 @@ def test_an_optimiser_that_needs_other_parameters_is_refused():
         jp.fit_trees(mk_fit().model, [TREE], optimizer=optimizer)
 
 
-def test_a_process_pool_takes_an_optax_optimiser_and_a_local_function():
+def test_a_process_pool_takes_an_optax_optimiser_and_a_local_function(process_pool):
     """The job fails in the worker, for its own reason, after both have arrived."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        many = jp.fit_trees(**shaped(1), trees=FOREIGN, optimizer=optax.adam(0.1), executor=pool)
+    many = jp.fit_trees(**shaped(1), trees=FOREIGN, optimizer=optax.adam(0.1), executor=process_pool)
     assert many.records == jp.fit_trees(**shaped(1), trees=FOREIGN).records
 
 

@@ -6,45 +6,36 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import jax
 import pytest
-from cases import DATA, constant_fit, counts_fit, load, mk_fit, sigmoid_fit
-from click.testing import CliRunner
-from distributed import LocalCluster
+from cases import DATA, command, constant_fit, counts_fit, load, mk_fit, sigmoid_fit, slow
 
 import jaxphylo as jp
-from jaxphylo.cli.main import main
 from jaxphylo.inference.batch import Runner
 
-TREE, TRAITS = load("awkward")
+TREE = load("awkward")[0]
 
 
-def test_results_do_not_depend_on_the_workers():
+def test_results_do_not_depend_on_the_workers(process_pool):
     expected = jp.bootstrap(mk_fit(), 4).table
     assert expected["q"].nunique() == 4
-    for executor in (ThreadPoolExecutor(1), ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))):
-        with executor:
+    with ThreadPoolExecutor(1) as thread:
+        for executor in (thread, process_pool):
             assert jp.bootstrap(mk_fit(), 4, executor=executor).table.equals(expected)
     with pytest.raises(jp.InputError, match="spawn"):
         jp.bootstrap(mk_fit(), 4, executor=ProcessPoolExecutor(1, multiprocessing.get_context("fork")))
 
 
-def test_command_line_on_a_dask_cluster():
-    files = [str(DATA / "reference/awkward" / name) for name in ("tree.nwk", "traits.csv")]
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
-        result = CliRunner().invoke(
-            main,
-            [
-                "fit",
-                *files,
-                "--discrete=x",
-                "--bootstrap=4",
-                "--json",
-                "--scheduler",
-                cluster.scheduler_address,
-            ],
+@pytest.mark.parametrize("processes", [False, slow(True)])
+def test_command_line_on_a_dask_cluster(processes):
+    from distributed import LocalCluster  # slow to import
+
+    files = [DATA / "reference/awkward" / name for name in ("tree.nwk", "traits.csv")]
+    place = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
+    with LocalCluster(n_workers=2, threads_per_worker=1, processes=processes, **place) as cluster:
+        result = command(
+            "fit", *files, "--discrete=x", "--bootstrap=4", "--json", "--scheduler", cluster.scheduler_address
         )
-    assert [row["q"] for row in json.loads(result.stdout)["bootstrap"]["fits"].values()] == list(
-        jp.bootstrap(mk_fit(), 4).table["q"]
-    )
+    found = [row["q"] for row in json.loads(result.stdout)["bootstrap"]["fits"].values()]
+    assert found == list(jp.bootstrap(mk_fit(), 4).table["q"])
 
 
 def test_resuming_neither_loses_nor_repeats(tmp_path):
@@ -84,6 +75,7 @@ def test_a_sample_of_trees_reports_its_failures():
     assert list(many.failures.index) == [2] and "1 failed" in str(many)
 
 
+@pytest.mark.slow
 def test_bootstrap_test_finds_varying_rates():
     null, alternative = counts_fit("constant"), counts_fit()
     test = jp.bootstrap_test(null, alternative, 4, starts=4)
@@ -91,12 +83,12 @@ def test_bootstrap_test_finds_varying_rates():
     assert test.p_value == 0.2 and test.null_statistics.max() < 20
 
 
-def test_correlation_test_finds_the_simulated_effect():
-    tree, traits = load("blog-sigmoid")
-    test = jp.correlation_test(tree, traits["x"], traits["y"], replicates=2, levs=20)
-    assert test.loglinear.p_value < 1e-6 and test.sigmoid.p_value == 1 / 3
-    assert test.table.index[0] == "sigmoid" and "are associated with y" in test.conclusion
-    assert "grid is too coarse for" in test.conclusion
+def test_bootstrap_test_ranks_the_likelihood_ratio():
+    null, alternative = mk_fit("ER"), mk_fit("ARD")
+    test = jp.bootstrap_test(null, alternative, 9, starts=4)
+    assert test.statistic == pytest.approx(2 * (alternative.loglik - null.loglik), abs=0.01)
+    assert test.p_value == (1 + (test.null_statistics >= test.statistic).sum()) / 10
+    assert len(set(test.null_statistics)) == 9 and 0.2 < test.null_statistics.mean() < 3  # about chi-square's 1
 
 
 def test_replicates_compile_nothing_after_the_first(caplog):
@@ -107,11 +99,3 @@ def test_replicates_compile_nothing_after_the_first(caplog):
         assert "XLA compilation" not in caplog.text
         jax.jit(lambda x: x + 1)(0.0)
         assert "XLA compilation" in caplog.text
-
-
-def test_pagel_independent_model_is_two_mk_models():
-    second = TRAITS["y"] > 5
-    test = jp.pagel_test(TREE, TRAITS["x"], second)
-    apart = sum(jp.fit(jp.Mk(TREE, trait, rates="ARD")).loglik for trait in (TRAITS["x"], second))
-    assert test.fits["neither"].loglik == pytest.approx(apart, abs=1e-3)
-    assert test.table["loglik"].max() < test.fits["both"].loglik + 1e-3

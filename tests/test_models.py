@@ -30,11 +30,11 @@ def hump(y, height, centre, width):
 SMOOTH = {
     "following": lambda: awkward(),
     "following with error": lambda: awkward(rate=("spline", hump), error="estimate", root="stationary"),
-    "fixed": lambda: awkward(levs=24),
     "binned": lambda: awkward(levs=20, scheme="binned", root="fitzjohn"),
     "ordered": lambda: jp.OrderedMk(TREE, TRAITS["count"], rate=("loglinear", "polynomial"), root="stationary"),
 }
 SLOW_TO_COMPILE = {
+    "fixed": lambda: awkward(levs=24),
     "fixed with error": lambda: awkward(levs=24, rate=("spline", hump), error="estimate", root="stationary"),
     "fixed ou": lambda: awkward(jp.MultiOU, levs=32, root="flat"),
     "fixed threshold": lambda: jp.Threshold(TREE, TRAITS["z"], levs=48),
@@ -60,9 +60,12 @@ def test_gradient_is_right_at_equal_and_zero_rates(x64):
             # One-sided, as a rate cannot go below zero, and of second order, as the curvature there is huge.
             here, near, far = (float(model.loglik(params | {name: params[name] + step})) for step in (0, 1e-8, 2e-8))
             assert float(slope) == pytest.approx((4 * near - 3 * here - far) / 2e-8, rel=1e-4)
-    for model in (awkward(), awkward(levs=24)):
-        gradient = kernels.value_and_gradient(model.kernel, np.array([1, 0.3, 0.3, 0, 5, 0, 0, 0, 5.0]))
-        assert np.isfinite(np.asarray(gradient)).all()
+
+
+@pytest.mark.parametrize("levs", ["auto", slow(24)])
+def test_gradient_is_finite_for_level_and_zero_sigmoids(levs):
+    gradient = kernels.value_and_gradient(awkward(levs=levs).kernel, np.array([1, 0.3, 0.3, 0, 5, 0, 0, 0, 5.0]))
+    assert np.isfinite(np.asarray(gradient)).all()
 
 
 @pytest.mark.parametrize("levs", ["auto", slow(24)])
@@ -88,7 +91,7 @@ def test_float64_is_used_but_never_switched_on():
         jax.grad(model.loglik)({"q": 1.0})
 
 
-@pytest.mark.parametrize("root", ["flat", "fitzjohn", "stationary", {0: 0.2, 1: 0.8}])
+@pytest.mark.parametrize("root", ["flat", "fitzjohn", slow("stationary"), slow({0: 0.2, 1: 0.8})])
 def test_root_rules_factorise_with_constant_rates(root):
     loglik = awkward(rate="constant", root=root).loglik({"sig2": 1.3, "q_f": 0.4, "q_b": 0.7})
     peak = best_root(Y, np.ones(len(Y)), 1.3 * SHARED_TIME)
@@ -117,6 +120,7 @@ def test_missing_values_and_measurement_error():
         assert float(model.loglik(rates | extra)) == pytest.approx(expected + mk(), abs=1e-7)
 
 
+@pytest.mark.slow
 def test_measurement_error_agrees_between_schemes():
     corrected, binned = (
         float(awkward(error=0.4, levs=100, scheme=scheme).loglik(SIGMOID)) for scheme in ("corrected", "binned")
@@ -124,7 +128,23 @@ def test_measurement_error_agrees_between_schemes():
     assert corrected == pytest.approx(binned, abs=0.02)
 
 
-@pytest.mark.parametrize("levs", ["auto", slow(24)])
+def test_rate_functions_follow_their_formulas():
+    y = np.array([3.0, 5.0, 7.0])
+    for rate, forward, expected in (
+        ("sigmoid", {"q0": 0.2, "q1": 0.9, "B": 1.5, "M": 4}, 0.2 + 0.7 / (1 + np.exp(-1.5 * (y - 4)))),
+        ("step", {"q0": 0.2, "q1": 0.9, "M": 4}, [0.2, 0.9, 0.9]),
+        ("loglinear", {"a": -1, "b": 0.2}, np.exp(0.2 * y - 1)),
+        ("polynomial", {"c0": -2, "c1": 0.1, "c2": 0.1}, [0, 1, 3.6]),
+        (jp.Spline(3), dict.fromkeys(["s0", "s1", "s2"], np.log(0.4)), [0.4] * 3),
+        (hump, {"height": 2, "centre": 5, "width": 2}, 2 * np.exp([-1, 0, -1])),
+    ):
+        params = {"sig2": 1, "q_b": 0.7} | {f"{name}_f": value for name, value in forward.items()}
+        found = awkward(rate=(rate, "constant")).rates(params, y).to_numpy().T
+        assert found == pytest.approx(np.array([expected, [0.7] * 3]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("levs", ["auto", 24])
 def test_rate_functions_agree_where_they_coincide(levs):
     constant = awkward(rate="constant").loglik({"sig2": 1, "q_f": 0.4, "q_b": 0.7})
     spline = {f"s{knot}_f": np.log(0.4) for knot in range(3)}
@@ -158,6 +178,7 @@ def test_identical_hidden_classes_are_plain_mk():
     assert float(model.loglik(params)) == pytest.approx(mk("flat"))
 
 
+@pytest.mark.slow
 def test_single_optimum_ou_matches_its_closed_form():
     sig2, alpha, optimum = 1.4, 0.6, 5.5
     depth = np.diag(SHARED_TIME)
@@ -174,6 +195,7 @@ def test_single_optimum_ou_matches_its_closed_form():
     assert float(loglik) == pytest.approx(best_root(Y, memory, spread, optimum * (1 - memory)) + mk(), abs=0.05)
 
 
+@pytest.mark.slow
 def test_flat_potential_matches_the_cosine_series():
     (tree,) = parse_trees("(a:0.2,b:0.5,c:0.1);")
     values, waves, roots = (
@@ -189,6 +211,7 @@ def test_flat_potential_matches_the_cosine_series():
     assert float(loglik) == pytest.approx(np.log(np.prod(densities, 0).max()), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_long_branches_reach_the_potentials_stationary_density():
     (tree,) = parse_trees("(a:50,b:50);")
     loglik = jp.FPK(tree, {"a": -0.4, "b": 1.0}, limits=(-1.5, 1.5)).loglik({"sig2": 1, "a": 1, "b": -1.5, "c": 0.3})
@@ -198,6 +221,7 @@ def test_long_branches_reach_the_potentials_stationary_density():
     )
 
 
+@pytest.mark.slow
 def test_threshold_matches_normal_probabilities():
     (tree,) = parse_trees("((a:0.4,b:0.4):0.6,(c:0.7,d:0.5):0.3);")
     states, cuts = np.array([0, 1, 2, 1]), np.array([-np.inf, 0, 0.8, np.inf])
@@ -225,6 +249,7 @@ def test_bad_parameters_are_refused(change, message):
         awkward().loglik(SIGMOID | change)
 
 
+@pytest.mark.slow
 def test_a_failed_coarse_grid_does_not_inflate_the_likelihood():
     """With this tiny sig2, a plain extrapolation from 12 and 24 bins would beat a sensible one by over 50."""
     tree, traits = simulated(0, 30)

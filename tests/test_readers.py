@@ -172,7 +172,7 @@ def test_na_as_a_state_is_saved_and_loaded(tmp_path):
     folder, saved = CASES / "unknown-marks", tmp_path / "fit.json"
     options = ["--discrete", "region", "--states", "NA,SA,EU,AF", "--json", "--save", saved]
     result = command("fit", folder / "eight.nwk", folder / "na_region.csv", *options)
-    assert json.loads(result.stdout)["loglik"] < 0
+    assert json.loads(result.stdout)["states"] == ["NA", "SA", "EU", "AF"]
     assert allowed(jp.load_fit(saved).model.discrete) == "NA¦NA¦SA¦SA¦EU¦EU¦NA¦AF"
 
 

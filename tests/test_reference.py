@@ -6,7 +6,17 @@ from cases import build, counts_fit, load, named, records
 import jaxphylo as jp
 
 
-@pytest.mark.parametrize(("case", "record"), named("evaluations"))
+def is_quick(case, record):
+    """Each model, root rule and propagator once, and the two experiments as published. Each needs its own program."""
+    if case == "awkward":
+        return record["model"] == "mk" or (record["root"], record["levs"]) == ("mle", 50)
+    return (record["root"], record["levs"]) in [("mle", 100), ("mle", 1000)] or (case, record["root"]) == (
+        "blog-quadratic",
+        "flat",
+    )
+
+
+@pytest.mark.parametrize(("case", "record"), named("evaluations", quick=is_quick))
 def test_likelihood(case, record):
     model, params = build(case, record)
     assert float(model.loglik(params)) == pytest.approx(record["loglik"], abs=1e-6)
@@ -18,6 +28,7 @@ def test_default_grid_reaches_the_continuum(case, record):
     assert float(model.loglik(params)) == pytest.approx(record["loglik"], abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("case", "record"), named("independent"))
 def test_constant_rates_are_brownian_motion_plus_mk(case, record):
     tree, traits = load(case)
