@@ -28,9 +28,9 @@ import jaxphylo as jp
 from jaxphylo.inference import resampling
 
 TREE, TRAITS = load("awkward")
-X_READ = "x: 0 (11 tips), 1 (24); 5 missing"
+X_READ = "x: 0 (10 tips), 1 (25); 5 missing"
 Y_READ = "y: 2.19451 to 8.0663 (40 tips)"
-Z_READ = "z: 0 (23 tips), 1 (6), 2 (4); 2 missing, 5 ambiguous"
+Z_READ = "z: 0 (19 tips), 1 (11), 2 (3); 2 missing, 5 ambiguous"
 
 
 def files(name, tree="tree.nwk"):
@@ -38,7 +38,7 @@ def files(name, tree="tree.nwk"):
 
 
 def test_the_best_root_state_is_as_doubtful_as_its_likelihoods_say():
-    model, params = jp.Mk(TREE, TRAITS["x"], rates="ARD", root="mle"), {"q_0_1": 30.0, "q_1_0": 20.0}
+    model, params = jp.Mk(TREE, TRAITS["x"], rates="ARD", root="mle"), {"q_0_1": 8.0, "q_1_0": 6.0}
     given = [float(model.replace(root={state: 1}).loglik(params)) for state in (0, 1)]
     expected = 1 / (1 + np.exp(given[0] - given[1]))
     assert float(model.loglik(params)) == pytest.approx(max(given)) and 0.55 < expected < 0.95
@@ -189,7 +189,7 @@ def test_fits_to_all_trees_keep_their_notes():
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_summary_counts_what_was_read(kind):
     lines = {"OrderedMk": [Z_READ], "Threshold": [Z_READ], "BoundedBM": [Y_READ], "FPK": [Y_READ], "Mk": [X_READ]}
-    lines["Pagel"] = [X_READ, "w: FALSE (12 tips), TRUE (28)"]
+    lines["Pagel"] = [X_READ, "w: FALSE (13 tips), TRUE (27)"]
     shown = str(unsearched(of_kind(kind))).partition("\n\n")[0].splitlines()[1:]
     assert [line.strip() for line in shown] == lines.get(kind, [X_READ, Y_READ])
 

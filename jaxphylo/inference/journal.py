@@ -95,7 +95,7 @@ def journal(
         "inputs": digest(inputs()),
     }
     target = Path(path).expanduser()
-    if target.is_dir():
+    if os.path.isdir(target):  # unlike the path's own method, this never raises
         raise InputError(f"{path} is a folder. A checkpoint needs the name of a file.")
     with ExitStack() as stack:
         try:
