@@ -19,7 +19,7 @@ PAGES = {
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if (blocks := re.findall(r"```python\n(.*?)```", path.read_text(encoding="utf-8"), re.DOTALL))
 }
-QUICK = ["README.md", "input.md", "phytools.md"]
+QUICK = ["input.md", "phytools.md"]
 TREE, TRAITS = jp.liolaemid()
 PARITY = np.array([TRAITS["parity_mode"][list(TREE.tips)] == state for state in "OV"], float).T
 

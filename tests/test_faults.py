@@ -99,6 +99,22 @@ def test_an_interval_that_the_data_leave_open_ends_only_at_the_users_bound(bound
     assert bounded["upper"] == upper and bounded["lower"] == pytest.approx(ends()["lower"], rel=0.01)
 
 
+@pytest.mark.parametrize("rate", ["constant", slow("loglinear"), slow("polynomial")])
+def test_rates_that_can_grow_together_are_both_open(rate):
+    """Whichever reaches the search's limit first must not end the other's interval."""
+    level = {"constant": "q", "loglinear": "a", "polynomial": "c0"}[rate]
+    model = awkward(rate=rate, degree=0, error=None)
+    fit = jp.fit(model, prior=None, fixed={name: 0 for name in model.names if name.startswith("b_")})
+    fast = {f"{level}_{side}": np.log(size) if level == "a" else size for side, size in (("f", 5e5), ("b", 2e5))}
+    assert float(model.loglik(fit.params | fast)) > fit.loglik - 1.92
+    assert list(fit.intervals(list(fast))["upper"]) == [np.inf, np.inf]
+
+
+def test_a_users_bound_on_one_of_them_does_end_the_other():
+    fit = jp.fit(awkward(rate="constant", error=None), prior=None, bounds={"q_f": (None, 1000)})
+    assert 400 < fit.intervals("q_b").iloc[0]["upper"] < 1000
+
+
 @pytest.mark.parametrize(("bounds", "upper"), [(None, np.inf), ({"q": (0.01, None)}, np.inf), ({"q": (0.01, 50)}, 50)])
 def test_so_does_a_bootstrap_interval(bounds, upper):
     tree, traits = bug_report("rate-runs-to-bound")

@@ -177,11 +177,16 @@ def test_an_interval_reaches_past_the_ridge_of_a_curve_cut_at_zero():
         assert fit.loglik - jp.fit(model, fixed={"c2_f": end}, starts=32).loglik == pytest.approx(1.92, abs=0.05)
 
 
-@pytest.mark.parametrize("build", [mk_fit, slow(lambda: counts_fit("constant"))], ids=["Mk", "OrderedMk"])
+@pytest.mark.parametrize(
+    "build",
+    [lambda: jp.fit(constant_fit().model, prior=None, fixed={"q_b": 0.5}), slow(lambda: counts_fit("constant"))],
+    ids=["following", "ordered"],
+)
 def test_band_of_a_constant_rate_is_its_interval(build):
     fit = build()
-    heights = fit.plot(band=True).collections[0].get_paths()[0].vertices[:, 1]
-    assert [heights.min(), heights.max()] == pytest.approx(list(fit.intervals().iloc[0, 1:]), rel=0.005)
+    assert band_at(fit.plot(band=True, log=False), 0, 5) == pytest.approx(
+        list(fit.intervals("q_f").iloc[0, 1:]), rel=0.005
+    )
 
 
 @pytest.mark.parametrize(
@@ -204,7 +209,11 @@ def test_interval_of_sig2_is_the_textbook_one(build):
 def test_interval_and_band_of_a_curve_lose_the_right_likelihood(levs):
     """With only its two levels free, a curve's band ends in their intervals, which a search of one level checks."""
     model = awkward(levs=levs, error=None)
-    held = {name: value for name, value in (SIGMOID | {"B_f": 8.0}).items() if name not in ("q0_f", "q1_f")}
+    held = {
+        name: value
+        for name, value in (SIGMOID | {"B_f": 8.0, "M_f": 5.5, "q0_b": 0.5, "q1_b": 0.5}).items()
+        if name not in ("q0_f", "q1_f")
+    }
     fit = jp.fit(model, prior=None, fixed=held, starts=2, check_grid=False)
     lower, upper = ends = list(fit.intervals("q1_f").iloc[0, 1:])
     for end in ends:

@@ -189,12 +189,17 @@ def column(*values):
         (lambda: jp.OrderedMk(TREE, column("low", "high", "mid")), "Give their order"),
         (lambda: jp.Mk(TREE, column(0, 1, 1), root={0: 0.5, 1: 0.6}), "sum to 1"),
         (lambda: awkward(levs=10**6), "limit"),
-        (lambda: jp.BoundedBM(parse_trees("((Aa_a:0,Bé_b:0):1,C_c:1);")[0], column(1, 2, 3)), "distance 0"),
+        (lambda: jp.BoundedBM(parse_trees("((Aa_a:0,Bé_b:0):1,C_c:1);")[0], column(1, 2, 3), error=None), "distance 0"),
     ],
 )
 def test_bad_values(build, message):
     with pytest.raises(jp.InputError, match=message):
         build()
+
+
+def test_different_values_at_distance_zero_are_tip_error_by_default():
+    model = jp.BoundedBM(parse_trees("((Aa_a:0,Bé_b:0):1,C_c:1);")[0], column(1, 2, 3))
+    assert model.names == ("sig2", "error") and "standard error is estimated" in model.notes[-1]
 
 
 def test_states_and_probability_tables():

@@ -68,7 +68,18 @@ def test_gradient_is_finite_for_level_and_zero_sigmoids(levs):
     assert np.isfinite(np.asarray(gradient)).all()
 
 
-@pytest.mark.parametrize("levs", ["auto", slow(24)])
+def test_callers_batched_gradient(x64):
+    model, rates = awkward(), np.array([0.1, 30.0])
+    found = jax.jit(jax.vmap(jax.value_and_grad(lambda sig2: model.loglik(SIGMOID | {"sig2": sig2}))))(rates)
+    expected = [
+        np.asarray(kernels.value_and_gradient(model.kernel, model.vector(SIGMOID | {"sig2": rate})))[:2]
+        for rate in rates
+    ]
+    assert np.transpose(found) == pytest.approx(np.array(expected))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("levs", ["auto", 24])
 def test_callers_transformations(x64, levs):
     model = awkward(levs=levs)
 

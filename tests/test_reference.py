@@ -7,13 +7,11 @@ import jaxphylo as jp
 
 
 def is_quick(case, record):
-    """Each model, root rule and propagator once, and the two experiments as published. Each needs its own program."""
+    """Each model and root rule once, and the two experiments as published. Each needs its own program."""
+    setting = record["root"], record["levs"]
     if case == "awkward":
-        return record["model"] == "mk" or (record["root"], record["levs"]) == ("mle", 50)
-    return (record["root"], record["levs"]) in [("mle", 100), ("mle", 1000)] or (case, record["root"]) == (
-        "blog-quadratic",
-        "flat",
-    )
+        return record["model"] == "mk" or setting == ("mle", 50)
+    return setting == (("flat", None) if case == "blog-quadratic" else ("mle", 100))
 
 
 @pytest.mark.parametrize(("case", "record"), named("evaluations", quick=is_quick))
@@ -66,6 +64,7 @@ def test_maximum_likelihood_reaches_the_recorded_fit(case, record):
     assert fit.converged
 
 
+@pytest.mark.slow
 def test_the_default_fit_of_the_quadratic_experiment_is_the_recorded_one():
     (record,) = (record for case, record in records("fits") if case == "blog-quadratic")
     fit = counts_fit()

@@ -27,6 +27,7 @@ from jaxphylo.models.parameters import Restriction
 _PROFILE = Effort(60, 3e-5)  # places an end to about three digits
 _CHECK_STARTS = 16  # of the new search at an end
 _FLAT = 1 / 36  # a curvature that leaves a standard error of 6 in the optimiser's coordinates
+_AT_LIMIT, _NUDGE = 1e-3, 1e-4  # in coordinates: as good as on a bound; the step of a numerical slope
 _BAND_POINTS = 11  # trait values at which a band is pushed outwards
 _BAND_SOFTNESS = 1e-3, 1e-2  # of corners, for the objective and for the rate being pushed
 
@@ -130,7 +131,22 @@ class _Profile:
                     far, step = None, 0.02
             else:
                 far, far_height = z, height
-        return z
+        return np.inf if self._meets_a_limit(z, found, sign) else z
+
+    def _meets_a_limit(self, z: float, theta: NDArray, sign: int) -> bool:
+        """Whether the ridge falls here only because another rate, growing with this one, is at the search's limit."""
+        problem = self._holding(z)
+        space, point = problem.space, problem.space.z(theta)
+        loss, slopes = problem.loss(point)
+        gain = sum(
+            max(-side * slopes[index], 0)
+            for side, bound in ((-1, space.lower), (1, space.upper))
+            for index, item in enumerate(space.coordinates)
+            if item.kind in ("rate", "real") and abs(point[index] - bound[index]) < _AT_LIMIT
+            if np.isinf(problem.constraints.end(item, side))
+        )
+        # Along a level ridge, what the others would gain equals what this one loses alone.
+        return gain > 0 and gain > (self._holding(z + sign * _NUDGE).loss(point)[0] - loss) / _NUDGE / 2
 
 
 @in_float64
