@@ -129,7 +129,7 @@ CALLS = dict(re.findall(r"^\| `(.+?)` \| `(.+?)`", (ROOT / "docs/phytools.md").r
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("record", RECORDS.itertuples(), ids=list(RECORDS["call"]))
+@pytest.mark.parametrize("record", list(RECORDS.itertuples()), ids=list(RECORDS["call"]))
 def test_the_manuals_call_gives_phytools_number(record):
     """On the data of `record_phytools.R`."""
     tree, traits = jp.read_tree(DATA / "version-1/tree.nwk"), jp.read_traits(DATA / "version-1/traits.csv")
