@@ -215,11 +215,12 @@ def test_interval_and_band_of_a_curve_lose_the_right_likelihood(levs):
         if name not in ("q0_f", "q1_f")
     }
     fit = jp.fit(model, prior=None, fixed=held, starts=2, check_grid=False)
-    for end in [*fit.intervals("q1_f").iloc[0, 1:], *band_at(fit.plot(band=True), 0, TRAITS["y"].max())]:
+    ends = [*fit.intervals("q1_f").iloc[0, 1:], *band_at(fit.plot(band=True), 0, TRAITS["y"].max())]
+    for end, tolerance in zip(ends, [0.02, 0.02, 0.04, 0.04], strict=True):  # a band is found on the coarser grid
         best = minimize_scalar(
             lambda q0, end=end: -float(model.loglik(held | {"q0_f": q0, "q1_f": end})), bounds=(0, 5)
         )
-        assert fit.loglik + best.fun == pytest.approx(DROP, abs=0.02)
+        assert fit.loglik + best.fun == pytest.approx(DROP, abs=tolerance)
 
 
 def test_compare():

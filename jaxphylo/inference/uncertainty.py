@@ -27,6 +27,11 @@ from jaxphylo.models.parameters import Restriction
 _PROFILE = Effort(60, 3e-5)  # places an end to about three digits
 _CHECK_STARTS = 16  # of the new search at an end
 _FLAT = 1 / 36  # a curvature that leaves a standard error of 6 in the optimiser's coordinates
+_BAND_SLACK = 0.02  # in height: a constrained search ends just outside its constraint
+_BAND_EFFORT = {"maxiter": 40, "ftol": 1e-3}  # places a band's edge to within a line's width
+_SLIDING = 0.01  # a parameter with more of its variation along flat directions has no standard error
+_RIDGES = 4  # that an end may move between
+_PROFILE_STEPS, _FIRST_STEP, _CAUTIOUS_STEP = 40, 0.15, 0.02  # along one ridge; the steps are in coordinates
 _AT_LIMIT, _NUDGE = 1e-3, 1e-4  # in coordinates: as good as on a bound; the step of a numerical slope
 _BAND_POINTS = 11  # trait values at which a band is pushed outwards
 _BAND_SOFTNESS = 1e-3, 1e-2  # of corners, for the objective and for the rate being pushed
@@ -58,7 +63,7 @@ def standard_errors(fit: Estimate) -> pd.Series:
             np.nan_to_num(-jacobian.T @ fit.cache["hessian"][np.ix_(used, used)] @ jacobian)
         )
         loadings, firm = jacobian @ axes, curvatures > _FLAT
-        slides = (loadings[:, ~firm] ** 2).sum(1) > 0.01 * (loadings**2).sum(1)
+        slides = (loadings[:, ~firm] ** 2).sum(1) > _SLIDING * (loadings**2).sum(1)
         errors[used] = np.where(slides, np.nan, np.sqrt((loadings[:, firm] ** 2 / curvatures[firm]).sum(1)))
         errors[whole[:, ~regular].any(1)] = np.nan
     return pd.Series(errors, fit.model.names, name="standard error")
@@ -96,7 +101,7 @@ class _Profile:
             *(np.array(theta) for height, theta in fit.other_peaks if height > fit.height - self.drop),
         ]
         theta = max(inside, key=lambda point: sign * point[self.index])
-        for _ in range(4):
+        for _ in range(_RIDGES):
             if np.isinf(z := self._follow(theta, sign)):
                 return fit.constraints.end(self.parameter, sign)
             if self.smooth:
@@ -110,9 +115,9 @@ class _Profile:
     def _follow(self, theta: NDArray, sign: int) -> float:
         """Where the ridge through this point leaves the interval, or infinity if it never does."""
         bound = self.bounds[int(sign > 0)]
-        near, near_height, step = np.clip(self.line.z(theta[self.index])[0], *self.bounds), 0.0, 0.15
+        near, near_height, step = np.clip(self.line.z(theta[self.index])[0], *self.bounds), 0.0, _FIRST_STEP
         far, far_height = None, np.inf
-        for _ in range(40):
+        for _ in range(_PROFILE_STEPS):
             if far is None and abs(bound - near) < 1e-9:
                 return np.inf
             if far is None:
@@ -128,7 +133,7 @@ class _Profile:
                 step *= np.clip(1.1 * (1 - height) / max(height - near_height, 1e-3), 0.2, 3)
                 near, near_height, theta = z, height, found
                 if z == far:
-                    far, step = None, 0.02
+                    far, step = None, _CAUTIOUS_STEP
             else:
                 far, far_height = z, height
         return np.inf if self._meets_a_limit(z, found, sign) else z
@@ -195,15 +200,14 @@ def plausible_parameters(fit: Estimate, level: float) -> NDArray:
             if z.tobytes() not in seen:
                 value, gradient = objective(space.clip(z))
                 seen[z.tobytes()] = max(-value - floor, -1e3), -gradient
-                if -value > floor - 0.02:
+                if -value > floor - _BAND_SLACK:
                     allowed.append(space.clip(z))
             return seen[z.tobytes()]
 
         limit = {"type": "ineq", "fun": lambda z: room(z)[0], "jac": lambda z: room(z)[1]}
         bounds = scipy.optimize.Bounds(space.lower, space.upper)
-        options = {"maxiter": 40, "ftol": 1e-3}
         scipy.optimize.minimize(
-            rate, allowed[0], jac=True, method="SLSQP", bounds=bounds, constraints=limit, options=options
+            rate, allowed[0], jac=True, method="SLSQP", bounds=bounds, constraints=limit, options=_BAND_EFFORT
         )
         return space.theta(min(allowed, key=lambda z: rate(z)[0]))
 
