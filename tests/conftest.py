@@ -23,7 +23,8 @@ def pytest_configure(config):
     keep_compiled_programs()
     if config.option.markexpr == "not slow" and "JAX_DISABLE_MOST_OPTIMIZATIONS" not in os.environ:
         os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # LLVM's optimiser, which only long runs repay
-        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
+        if jax.__version_info__ <= (0, 10, 2):  # XLA aborts on a flag that it has dropped
+            os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
         jax.config.update("jax_disable_most_optimizations", True)
     gc.set_threshold(100_000, 20, 100)  # traces are millions of objects that stay alive
 

@@ -19,7 +19,7 @@ PAGES = {
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if (blocks := re.findall(r"```python\n(.*?)```", path.read_text(encoding="utf-8"), re.DOTALL))
 }
-QUICK = ["input.md", "phytools.md"]
+QUICK = ["input.md", "phytools.md", "reports.md"]
 TREE, TRAITS = jp.liolaemid()
 PARITY = np.array([TRAITS["parity_mode"][list(TREE.tips)] == state for state in "OV"], float).T
 
@@ -40,7 +40,7 @@ def temperature(sig2, error):
 
 def assert_is_the_fit_of_parity(params, loglik):
     best = minimize(lambda rates: -np.log(at_root(*rates).mean()), [0.05, 0.05], bounds=[(1e-9, 1)] * 2)
-    assert loglik == pytest.approx(-best.fun, abs=1e-3) and list(params) == pytest.approx(best.x, rel=0.02)
+    assert loglik == pytest.approx(-best.fun, abs=1e-3) and list(params) == pytest.approx(best.x, abs=1e-4)
 
 
 def readme(fit, **_):
@@ -61,7 +61,7 @@ def fitting(fit, replicates, **_):
     assert_is_the_fit_of_parity(fit.params.values(), fit.loglik)
     assert jp.load_fit("fit.json").params == fit.params
     _, lower, upper = replicates.intervals().loc["q_O_V"]
-    assert lower < fit.params["q_O_V"] < upper
+    assert 0.01 < lower < fit.params["q_O_V"] < upper < 0.1
 
 
 def histories(model, traits, states, maps, **_):

@@ -122,6 +122,13 @@ def test_so_does_a_bootstrap_interval(bounds, upper):
     assert list(many.intervals().loc["q"][1:]) == pytest.approx([many.params["q"].quantile(0.025), upper])
 
 
+def test_replicates_of_a_one_way_trait_start_where_the_data_did():
+    """From the other state nothing could change, and the rate would have no estimate."""
+    fit = jp.fit(mk_fit("ARD").model, fixed={"q_0_1": 0})
+    _, lower, upper = jp.bootstrap(fit, 12).intervals().loc["q_1_0"]
+    assert fit.params["q_1_0"] / 4 < lower < fit.params["q_1_0"] < upper < 4 * fit.params["q_1_0"]
+
+
 def test_intervals_over_trees_include_each_fits_own_uncertainty():
     fit = mk_fit()
     own = fit.intervals().loc["q"].to_numpy()

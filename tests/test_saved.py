@@ -119,16 +119,19 @@ def test_later_versions_and_broken_files_are_refused(tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["mk", "polynomial", "sigmoid", *map(slow, ["spline", "spike", "multi-bm", "multi-ou", "fpk", "threshold"])],
+    [
+        name if name in ("mk", "polynomial", "sigmoid") else slow(name)
+        for name in sorted(path.stem for path in OLD.glob("*.json"))
+    ],
 )
 def test_a_version_1_fit_opens_whole(name, tmp_path):
-    written, fit = json.loads((OLD / f"{name}.json").read_text()), jp.load_fit(OLD / f"{name}.json")
+    written, fit = json.loads((OLD / f"{name}.json").read_text()), jp.load_fit(OLD / f"{name}.json", functions=[rising])
     results = written.keys() - {"format", "version", "model", "constraints"}
     assert {key: getattr(fit, key) for key in results} == {key: written[key] for key in results}
     assert float(fit.model.loglik(fit.params)) == pytest.approx(written["loglik"], abs=1e-6)
     assert not fit.penalised and fit.levs == written["model"]["arguments"].get("levs")
     fit.save(tmp_path / "fit.json")
-    again = jp.load_fit(tmp_path / "fit.json")
+    again = jp.load_fit(tmp_path / "fit.json", functions=[rising])
     assert json.loads((tmp_path / "fit.json").read_text())["version"] == 2 and str(again) == str(fit)
     assert_same_likelihood(again.model, fit.model)
 
