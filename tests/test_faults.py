@@ -83,7 +83,8 @@ def test_no_state_is_certain_at_the_root(kind):
 def test_a_root_that_a_pull_has_forgotten_has_a_wide_interval(tmp_path):
     """The data run from -4 to 9, and came from a root of 0."""
     options = "--discrete=x", "--continuous=y", "--model=multi-ou", "--error=none"
-    command("fit", *files("root-interval"), *options, "--ancestral", tmp_path / "nodes.csv")
+    result = command("fit", *files("root-interval"), *options, "--ancestral", tmp_path / "nodes.csv")
+    assert result.exit_code == 0, result.stderr
     root = pd.read_csv(tmp_path / "nodes.csv").iloc[-1]
     assert root["upper"] - root["lower"] > 5 and root["lower"] < root["mean"] < root["upper"]
     assert 0.01 < root["P(0)"] < 0.99
