@@ -69,6 +69,10 @@ def test_a_penalised_fit_reports_the_plain_likelihood():
 
 def test_a_model_scores_no_lower_than_one_inside_it():
     assert highest_peak().loglik >= constant_fit().loglik
+
+
+@pytest.mark.slow
+def test_nor_does_a_polynomial():
     logliks = [jp.fit(jp.OrderedMk(TREE, TRAITS["count"], degree=degree)).loglik for degree in range(3)]
     assert (np.diff(logliks) > -1e-6).all()
 
@@ -146,6 +150,7 @@ def test_standard_error_of_sig2_is_the_textbook_one():
     assert fit.standard_errors()["sig2"] == pytest.approx(fit.params["sig2"] * np.sqrt(2 / TREE.n_tips), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_profile_ends_lose_the_right_likelihood():
     fit = counts_fit()
     others = [name for name in fit.params if name != "c1_f"]
@@ -172,10 +177,16 @@ def test_an_interval_reaches_past_the_ridge_of_a_curve_cut_at_zero():
         assert fit.loglik - jp.fit(model, fixed={"c2_f": end}, starts=32).loglik == pytest.approx(1.92, abs=0.05)
 
 
-def test_band_of_a_constant_rate_is_its_interval():
-    fit = counts_fit("constant")
-    heights = fit.plot(band=True).collections[0].get_paths()[0].vertices[:, 1]
-    assert [heights.min(), heights.max()] == pytest.approx(list(fit.intervals("q_f").iloc[0, 1:]), rel=0.005)
+@pytest.mark.parametrize(
+    "build",
+    [lambda: jp.fit(constant_fit().model, prior=None, fixed={"q_b": 0.5}), slow(lambda: counts_fit("constant"))],
+    ids=["following", "ordered"],
+)
+def test_band_of_a_constant_rate_is_its_interval(build):
+    fit = build()
+    assert band_at(fit.plot(band=True, log=False), 0, 5) == pytest.approx(
+        list(fit.intervals("q_f").iloc[0, 1:]), rel=0.005
+    )
 
 
 @pytest.mark.parametrize(
@@ -198,15 +209,18 @@ def test_interval_of_sig2_is_the_textbook_one(build):
 def test_interval_and_band_of_a_curve_lose_the_right_likelihood(levs):
     """With only its two levels free, a curve's band ends in their intervals, which a search of one level checks."""
     model = awkward(levs=levs, error=None)
-    held = {name: value for name, value in (SIGMOID | {"B_f": 8.0}).items() if name not in ("q0_f", "q1_f")}
+    held = {
+        name: value
+        for name, value in (SIGMOID | {"B_f": 8.0, "M_f": 5.5, "q0_b": 0.5, "q1_b": 0.5}).items()
+        if name not in ("q0_f", "q1_f")
+    }
     fit = jp.fit(model, prior=None, fixed=held, starts=2, check_grid=False)
-    lower, upper = ends = list(fit.intervals("q1_f").iloc[0, 1:])
-    for end in ends:
+    ends = [*fit.intervals("q1_f").iloc[0, 1:], *band_at(fit.plot(band=True), 0, TRAITS["y"].max())]
+    for end, tolerance in zip(ends, [0.02, 0.02, 0.04, 0.04], strict=True):  # a band is found on the coarser grid
         best = minimize_scalar(
             lambda q0, end=end: -float(model.loglik(held | {"q0_f": q0, "q1_f": end})), bounds=(0, 5)
         )
-        assert fit.loglik + best.fun == pytest.approx(DROP, abs=0.02)
-    assert band_at(fit.plot(band=True), 0, TRAITS["y"].max()) == pytest.approx([lower, upper], rel=0.02)
+        assert fit.loglik + best.fun == pytest.approx(DROP, abs=tolerance)
 
 
 def test_compare():

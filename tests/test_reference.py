@@ -6,7 +6,15 @@ from cases import build, counts_fit, load, named, records
 import jaxphylo as jp
 
 
-@pytest.mark.parametrize(("case", "record"), named("evaluations"))
+def is_quick(case, record):
+    """Each model and root rule once, and the two experiments as published. Each needs its own program."""
+    setting = record["root"], record["levs"]
+    if case == "awkward":
+        return record["model"] == "mk" or setting == ("mle", 50)
+    return setting == (("flat", None) if case == "blog-quadratic" else ("mle", 100))
+
+
+@pytest.mark.parametrize(("case", "record"), named("evaluations", quick=is_quick))
 def test_likelihood(case, record):
     model, params = build(case, record)
     assert float(model.loglik(params)) == pytest.approx(record["loglik"], abs=1e-6)
@@ -18,6 +26,7 @@ def test_default_grid_reaches_the_continuum(case, record):
     assert float(model.loglik(params)) == pytest.approx(record["loglik"], abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("case", "record"), named("independent"))
 def test_constant_rates_are_brownian_motion_plus_mk(case, record):
     tree, traits = load(case)
@@ -55,6 +64,7 @@ def test_maximum_likelihood_reaches_the_recorded_fit(case, record):
     assert fit.converged
 
 
+@pytest.mark.slow
 def test_the_default_fit_of_the_quadratic_experiment_is_the_recorded_one():
     (record,) = (record for case, record in records("fits") if case == "blog-quadratic")
     fit = counts_fit()

@@ -30,9 +30,8 @@ Key = int | str
 def _procedure() -> str:
     """Any change to the code that computes results makes another procedure."""
     package = Path(__file__).parents[1]
-    sources = [
-        path for layer in ("engine", "models", "histories", "inference") for path in (package / layer).rglob("*.py")
-    ]
+    layers = "engine", "models", "histories", "inference", "results"
+    sources = [path for layer in layers for path in (package / layer).rglob("*.py")]
     return digest(sorted(path.read_text(encoding="utf-8") for path in sources))
 
 
@@ -96,7 +95,7 @@ def journal(
         "inputs": digest(inputs()),
     }
     target = Path(path).expanduser()
-    if target.is_dir():
+    if os.path.isdir(target):  # unlike the path's own method, this never raises
         raise InputError(f"{path} is a folder. A checkpoint needs the name of a file.")
     with ExitStack() as stack:
         try:
