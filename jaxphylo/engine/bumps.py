@@ -38,6 +38,14 @@ def log_normal(x: Array, mean: Array, variance: Array) -> Array:
     return (x - mean) ** 2 * (-0.5 / variance) - jnp.log(2 * np.pi * variance) / 2
 
 
+def _cosines(angle: Array) -> list[Array]:
+    """Of the angle's multiples, by Chebyshev's recurrence: XLA compiles each call of cos as a loop of its own."""
+    found = [jnp.ones(()), jnp.cos(angle)]
+    while len(found) <= COSINES:
+        found.append(2 * found[1] * found[-1] - found[-2])
+    return found[1:]
+
+
 def log_reflected(walls: Array, x: Array, mean: Array, variance: Array) -> Array:
     """Between reflecting walls: a sum over mirror images for narrow curves, and over cosines for wide ones."""
     width = walls[1] - walls[0]
@@ -46,10 +54,9 @@ def log_reflected(walls: Array, x: Array, mean: Array, variance: Array) -> Array
     gap = jnp.abs(x - mean)
     # Each image's squared distance exceeds the nearest one's by four times this.
     images = sum(jnp.exp(excess * (-2 / variance)) for excess in (x * mean, (1 - x) * (1 - mean), 1 - gap))
-    waves = sum(
-        2 * jnp.exp(-(wave**2) * variance / 2) * jnp.cos(wave * mean) * jnp.cos(wave * x)
-        for wave in np.pi * np.arange(1, COSINES + 1)
-    )
+    first = jnp.exp(-(np.pi**2) * variance / 2)
+    cosines = zip(range(1, COSINES + 1), _cosines(np.pi * mean), _cosines(np.pi * x), strict=True)
+    waves = sum(2 * first ** (wave**2) * at_mean * at_x for wave, at_mean, at_x in cosines)
     narrow = variance < IMAGE_VARIANCE
     nearest = jnp.where(narrow, log_normal(x, mean, variance), 0.0)
     return nearest + jnp.log(1 + jnp.where(narrow, images, waves)) - jnp.log(width)

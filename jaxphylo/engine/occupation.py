@@ -85,11 +85,11 @@ class Occupation(NamedTuple):
         ticks = np.arange(STENCIL)
         apart = ticks[:, None] - ticks
         factors = ((inside - first)[:, None, None] - ticks) / np.where(apart, apart, 1)
-        lagrange = jnp.where(apart, factors, 1.0).prod(-1)[:, :, None, None, None]
+        lagrange = jnp.where(apart, factors, 1.0).prod(-1)
+        by_octave = (lagrange[..., None] * ((first[:, None] + ticks)[..., None] == np.arange(octaves))).sum(1)
 
         def read(table: Array) -> Array:
-            near = table[first[:, None] + ticks]  # differences leave LOG_ZERO as it is
-            return near[:, 0] + (lagrange * (near - near[:, :1])).sum(1)
+            return jnp.tensordot(by_octave, table, 1)  # a gather's derivative would be a loop over the edges
 
         # A rule's total is smoother in time than its parts are.
         totals = log_sum(self.changed.log_weight, -1)[..., None]

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import NDArray
 
 from jaxphylo.engine.node_order import NodeOrder
 
@@ -60,12 +61,18 @@ class Cover(NamedTuple):
         low, high = (jnp.arcsinh((limit - self.centre) / self.core) for limit in limits)
         return self._replace(low=jnp.maximum(self.low, low), high=jnp.minimum(self.high, high))
 
+    def _rule(self, shares: NDArray, weights: Any) -> tuple[Array, Array]:
+        centre, core, low, high = (part[..., None] for part in self)
+        growth = jnp.exp(low + (high - low) * shares)
+        return centre + core * (growth - 1 / growth) / 2, weights * (high - low) * core * (growth + 1 / growth) / 2
+
     def points(self, count: int) -> tuple[Array, Array]:
         """The points and weights of the midpoint rule in u, along a new last axis."""
-        centre, core, low, high = (part[..., None] for part in self)
-        step = (high - low) / count
-        growth = jnp.exp(low + step * (np.arange(count) + 0.5))
-        return centre + core * (growth - 1 / growth) / 2, step * core * (growth + 1 / growth) / 2
+        return self._rule((np.arange(count) + 0.5) / count, 1 / count)
+
+    def points_with_ends(self, count: int) -> tuple[Array, Array]:
+        """Those of Simpson's rule, for an odd count."""
+        return self._rule(np.linspace(0, 1, count), np.r_[1, np.resize([4, 2], count - 2), 1] / (3 * (count - 1)))
 
 
 def cover_nodes(

@@ -1,28 +1,37 @@
 """Other diffusions: between walls, in a potential, driven by a discrete trait, or seen through thresholds."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, cast
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from numpy.typing import NDArray
 
 from jaxphylo.data.states import Discrete
 from jaxphylo.errors import InputError
 from jaxphylo.limits import MOST_PARAMETERS
-from jaxphylo.models.grid import Grid, graded_grid, walled_grid
-from jaxphylo.models.grid_kernels import ExtrapolatedKernel, ThresholdKernel
+from jaxphylo.models.base import Model
+from jaxphylo.models.grid import Grid, graded_grid, walled_grid, with_edges_at
+from jaxphylo.models.grid_kernels import ExtrapolatedKernel, GridKernel, ThresholdKernel
 from jaxphylo.models.kernels import Kernel
 from jaxphylo.models.motion import Attracted, Brownian, Quartic, Standard
-from jaxphylo.models.node_kernels import LiabilityKernel
+from jaxphylo.models.node_kernels import LiabilityKernel, WalledKernel
 from jaxphylo.models.node_model import NodeModel
 from jaxphylo.models.parameters import Parameter, Restriction
 from jaxphylo.models.potential_kernels import PotentialKernel, RatioKernel
+from jaxphylo.models.rates.base import FEW_STARTS
 from jaxphylo.models.root import root_rule
 from jaxphylo.models.switching import add_mk_rates
 
 POTENTIAL_LEVS = 128  # these bins need only resolve the potential, not the edges
+SURVEY_LEVS = 48  # enough to tell a potential's peaks apart
 LIABILITY_REACH = 8.0  # beyond the outer thresholds, in standard deviations from root to tip
 CELL_GROWTH = 0.6  # the most that the log of a cell's width exceeds its neighbour's
+BINS_PER_STATE = 4  # at least, in a reconstruction
+WALLED_STARTS = 4  # a rate and a tip error leave room for one peak, or at most one more without error
 
 
 class BoundedBM(NodeModel):
@@ -60,6 +69,13 @@ class BoundedBM(NodeModel):
     def _add_potential(self) -> None:
         """Between the walls, this model has none."""
 
+    @property
+    def starts(self) -> int:
+        return WALLED_STARTS
+
+    def _node_kernel(self, shared: dict[str, Any], at_row: NDArray, at_place: NDArray) -> Kernel:
+        return WalledKernel(**vars(super()._node_kernel(shared, at_row, at_place)))
+
 
 class FPK(BoundedBM):
     """Diffusion in the potential V = a·u⁴ + b·u² + c·u (Boucher et al. 2018).
@@ -74,13 +90,30 @@ class FPK(BoundedBM):
         self.declared.parameters += [Parameter(name, "real", (-200, 200), (-2, 4), 2.0, 0, "sinh") for name in "abc"]
         self.declared.nested += [Restriction(dict.fromkeys(names, 0.0)) for names in ("abc", "a")]
 
+    @property
+    def starts(self) -> int:
+        return FEW_STARTS
+
+    def survey(self) -> Model:
+        """One coarse grid compiles in a fraction of the time, so it pays on any tree."""
+        return (
+            self.replace(**self.settled(), refinement=-1)
+            if self.automatic and not self._is_survey
+            else super().survey()
+        )
+
     def _node_kernel(self, shared: dict[str, Any], at_row: NDArray, at_place: NDArray) -> Kernel:
+        def on_bins(levs: int) -> GridKernel:
+            return self._on_grid(walled_grid(self.span, self.root_range, levs))
+
         def ratio(levs: int) -> RatioKernel:
-            kernel = self._on_grid(walled_grid(self.span, self.root_range, levs))
+            kernel = on_bins(levs)
             # The ladder keeps each probability's relative accuracy, which the contour loses in a steep potential.
             method = replace(kernel.plan.method, propagator="ladder")
             return RatioKernel(**vars(kernel) | {"plan": replace(kernel.plan, method=method)})
 
+        if self._is_survey:
+            return on_bins(SURVEY_LEVS)
         levs = round(POTENTIAL_LEVS * self._fineness)
         brownian = super()._node_kernel(shared, at_row, at_place)
         return PotentialKernel(**vars(brownian), ratio=ExtrapolatedKernel(ratio(levs), ratio(levs // 2)))
@@ -140,6 +173,16 @@ class MultiOU(MultiBM):
         return names
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _AlignedKernel(ThresholdKernel):
+    """On a grid with an edge at each threshold, so that every bin is in one state."""
+
+    def shares_of_states(self, theta: Array) -> Array:
+        state = jnp.searchsorted(jnp.cumsum(jnp.pad(theta, (1, 0))), self.grid.points)
+        return 1.0 * (state == np.arange(len(theta) + 2)[:, None])
+
+
 class Threshold(NodeModel):
     """Ordered states as intervals of an unseen Brownian liability of rate 1 (Felsenstein 2005).
 
@@ -181,17 +224,32 @@ class Threshold(NodeModel):
     def _root_rule(self) -> Any:
         return root_rule(self.arguments["root"], None)
 
-    def _busy_span(self, theta: NDArray) -> tuple[float, float]:
-        return self.span[0], float(theta.sum()) - self.span[0]
+    def _grid(self, levs: int, span: tuple[float, float] | None = None) -> Grid:
+        return graded_grid(span or self.span, (5 + len(self.states)) * np.sqrt(self.tree.height), levs)
 
-    def _grid(self, levs: int) -> Grid:
-        return graded_grid(self.span, (5 + len(self.states)) * np.sqrt(self.tree.height), levs)
+    def _fixed_kernel(self, theta: NDArray) -> ThresholdKernel:
+        cuts = np.cumsum(np.pad(theta, (1, 0)))
+        span = self.span[0], cuts[-1] - self.span[0]
+        grid = self._grid(max(self._bins(np.ptp(span), 1.0), BINS_PER_STATE * len(cuts)), span)
+        return _AlignedKernel(**vars(self._on_grid(with_edges_at(grid, cuts))))
+
+    @property
+    def _reach(self) -> float:
+        return LIABILITY_REACH * np.sqrt(self.tree.height)
+
+    @property
+    def _cells(self) -> int:
+        """On each side of each threshold."""
+        return 2 * int(np.ceil(np.arcsinh(self._reach / self._sharpness.min()) / CELL_GROWTH * self._fineness / 2))
+
+    @property
+    def _points(self) -> int:
+        return 4 * self._cells * (len(self.states) - 1) + 1
 
     def _node_kernel(self, shared: dict[str, Any], at_row: NDArray, at_place: NDArray) -> Kernel:
-        reach, sharpness = LIABILITY_REACH * np.sqrt(self.tree.height), self._sharpness()[at_place]
-        cells = np.arcsinh(reach / sharpness.min()) / CELL_GROWTH * self._fineness
-        return LiabilityKernel(**shared, sharpness=sharpness, reach=reach, cells=2 * int(np.ceil(cells / 2)))
+        return LiabilityKernel(**shared, sharpness=self._sharpness[at_place], reach=self._reach, cells=self._cells)
 
+    @cached_property
     def _sharpness(self) -> NDArray:
         """At each node, the standard deviation that exact values at the observed nodes below would leave."""
         tree, observed = self.tree, (np.ptp(self._node_states(), axis=1) > 0).tolist()
@@ -215,10 +273,10 @@ class Threshold(NodeModel):
         return "liability"
 
     def state_probabilities(self, theta: NDArray, marginals: NDArray) -> NDArray:
-        fixed: Any = self.kernel
-        probabilities = marginals @ np.asarray(fixed.fine.shares_of_states(theta)).T
-        # The grid blurs each threshold over three bins, but a tip is only in the states that its data allow.
-        probabilities[: self.tree.n_tips] *= self.discrete.table > 0
+        kernel = self._fixed_kernel(theta) if self.automatic else cast(Any, self.kernel).fine
+        probabilities = marginals @ np.asarray(kernel.shares_of_states(jnp.asarray(theta))).T
+        # A given grid blurs each threshold over three bins, but a node is only in the states that its data allow.
+        probabilities *= self._node_states() > 0
         return probabilities / probabilities.sum(1, keepdims=True)
 
     def state_of(self, theta: NDArray, phases: NDArray, values: NDArray | None) -> NDArray:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 CORE_SHARE = 0.75  # of the bins of a graded grid, which cover the data evenly
 # Automatic sizes come from a short list, so that similar datasets share a compiled program.
-AUTO_LEVS = (64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096)
+AUTO_LEVS = (128, 192, 256, 384, 512, 768, 1024)
 
 
 class Grid(NamedTuple):
@@ -74,8 +74,18 @@ def _mapped_grid(place: Callable[[NDArray], NDArray], ends: Any, levs: int, step
     return Grid(points, edges, step)
 
 
-def enough_levs(needed: float, most: int = AUTO_LEVS[-1]) -> int:
-    return next((levs for levs in AUTO_LEVS if needed <= levs <= most), most)
+def with_edges_at(grid: Grid, cuts: NDArray) -> Grid:
+    """The grid, stretched slightly so that each of the rising `cuts` is a different edge."""
+    ticks, ranks = np.arange(len(grid.edges)), np.arange(len(cuts))
+    places = np.interp(cuts, grid.edges, ticks)
+    chosen = np.maximum.accumulate(np.round(places) - ranks) + ranks
+    edges = np.interp(np.interp(ticks, [0, *chosen, ticks[-1]], [0, *places, ticks[-1]]), ticks, grid.edges)
+    return Grid((edges[1:] + edges[:-1]) / 2, edges, grid.step)
+
+
+def enough_levs(needed: float, most: int) -> int:
+    allowed = [levs for levs in AUTO_LEVS if levs <= most] or [AUTO_LEVS[0]]
+    return next((levs for levs in allowed if levs >= needed), allowed[-1])
 
 
 def _ramp(x: Array, power: int, spread: Array | None) -> Array:

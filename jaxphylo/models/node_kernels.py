@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from jaxphylo.engine.bumps import Bumps, LogDensity, fit_bumps, log_normal, log_reflected, log_sum
 from jaxphylo.engine.cells import Cells, log_between
-from jaxphylo.engine.gaussian import Belief
+from jaxphylo.engine.gaussian import Belief, by_forward_mode
 from jaxphylo.engine.node_order import LOG_ZERO, NodeOrder
 from jaxphylo.engine.occupation import Occupation, tabulate
 from jaxphylo.engine.placement import Cover, Move, cover_nodes
@@ -24,9 +24,8 @@ from jaxphylo.models.rates.base import Context
 from jaxphylo.models.root import RootRule
 from jaxphylo.models.switching import Switching
 
-ROOT_POINTS = 256  # on which the root rule is applied
+ROOT_POINTS = 257  # on which the root rule is applied; they include its limits, where the best root may lie
 SHARPEST = 1e-8  # the least standard deviation, in the trait's range, whose points float64 keeps apart
-FURTHEST_ROOT = 1e3  # in the trait's range; a strong pull leaves the root free to run off
 LEAST_RATE = 1e-120  # per longest edge; added to each rate, so that a rate of 0 has its one-sided derivatives
 
 
@@ -43,7 +42,7 @@ class NodeKernel:
     context: Context
     order: NodeOrder
     rule: RootRule
-    root_range: Array  # (2,) over which an averaged root is uniform
+    root_limits: Array  # (2,) within which the root is uniform, or its best value is sought
     log_tip_states: Array  # (capacity, states)
     log_inner_states: Array  # (slots + 1, states)
 
@@ -51,7 +50,7 @@ class NodeKernel:
         """Apply the root rule to (phases, points), with these quadrature weights, and `even` or uneven steps."""
         counted = jnp.where(prior > 0, log_values, LOG_ZERO) if self.rule.averages else log_values
         largest = lax.stop_gradient(counted).max()
-        mass = weights / (self.root_range[1] - self.root_range[0])
+        mass = weights / (self.root_limits[1] - self.root_limits[0])
         total = largest + self.rule.log_total(jnp.exp(counted - largest), prior, mass, between=even)
         return jnp.where(largest > LOG_ZERO / 2, total, -jnp.inf)
 
@@ -59,11 +58,10 @@ class NodeKernel:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class TraitKernel(NodeKernel):
-    """An observed continuous trait: Brownian motion between `walls`, or a motion that a discrete trait drives."""
+    """An observed continuous trait, whose motion a discrete trait may drive."""
 
     tips: Belief  # (capacity,) each
-    span: Any  # (2,) of the data
-    walls: Any
+    unit: float  # the data's range
     tip_guess: Array  # (capacity, states) rough shares of each edge's time, which only place the points
     inner_guess: Array  # (slots, states)
     reach: float  # standard deviations that each node's points cover
@@ -76,28 +74,18 @@ class TraitKernel(NodeKernel):
     octaves: int = field(metadata=STATIC)
 
     @property
-    def _unit(self) -> Array:
-        return self.span[1] - self.span[0]
-
-    @property
     def _density(self) -> LogDensity:
-        return log_normal if self.walls is None else partial(log_reflected, self.walls)
-
-    @property
-    def _root_limits(self) -> Array:
-        if self.rule.averages or self.walls is not None:
-            return self.root_range
-        return self.span + FURTHEST_ROOT * self._unit * np.array([-1, 1])
+        return log_normal
 
     def _moves(self, theta: Array, tip_levels: Array, inner_levels: Array) -> tuple[Move, Move]:
         """For levels of shape (edges, ...). A tip's move includes its measurement error."""
 
         def along(levels: Array, lengths: Array) -> Move:
-            return jax.vmap(partial(self.motion.move, theta, self._unit))(levels, _against(lengths, levels))
+            return jax.vmap(partial(self.motion.move, theta, self.unit))(levels, _against(lengths, levels))
 
         tips = along(tip_levels, self.order.tips.length)
         noise = self.tips.variance + (theta[-1] ** 2 if self.estimates_error else 0.0)
-        variance = jnp.maximum(tips.variance + _against(noise, tip_levels), (SHARPEST * self._unit) ** 2)
+        variance = jnp.maximum(tips.variance + _against(noise, tip_levels), (SHARPEST * self.unit) ** 2)
         return tips._replace(variance=variance), along(inner_levels, self.order.inner.length)
 
     def _cover(self, theta: Array, levels: Array) -> Cover:
@@ -110,8 +98,7 @@ class TraitKernel(NodeKernel):
             return jnp.concatenate([(guess @ levels)[:, None], ends], 1)
 
         tips, inner = self._moves(theta, candidates(self.tip_guess), candidates(self.inner_guess))
-        cover = cover_nodes(self.order, tips, self.tips.mean, self.tips.seen, inner, self._root_limits, self.reach)
-        return cover if self.walls is None else cover.within(self.walls)
+        return cover_nodes(self.order, tips, self.tips.mean, self.tips.seen, inner, self.root_limits, self.reach)
 
     def _histories(self, theta: Array, levels: Array, switch: Array) -> list[tuple[Array, Array]]:
         """For tip edges and inner edges: log weights and levels, each (edges, first state, histories)."""
@@ -125,7 +112,7 @@ class TraitKernel(NodeKernel):
         return [_listed(table, edges[0]), _listed(table.coarser(self.inner_histories), edges[1])]
 
     def loglik(self, theta: Array) -> Array:
-        levels, density, order = self.motion.levels(theta, self._unit), self._density, self.order
+        levels, density, order = self.motion.levels(theta, self.unit), self._density, self.order
         switch = self.switching.matrix(theta, self.context, jnp.zeros(1))
         cover = self._cover(theta, levels)
         points, spacing = cover.points(self.points)
@@ -150,10 +137,28 @@ class TraitKernel(NodeKernel):
         sums = order.upward(carry, from_tips, edges, self.log_inner_states[:, :, None])
 
         root = fit_bumps(points[-1], spacing[-1], sums[-1], density)
-        at, weights = Cover(*(part[-1] for part in cover)).within(self._root_limits).points(ROOT_POINTS)
+        at, weights = Cover(*(part[-1] for part in cover)).within(self.root_limits).points_with_ends(ROOT_POINTS)
         log_mass, mean, variance = (part[..., None] for part in root)
         log_values = log_sum(log_mass + density(at, mean, variance), 1)
         return self._close(log_values, self.rule.prior(switch), weights, even=True)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class WalledKernel(TraitKernel):
+    """Brownian motion, reflected at the root's limits."""
+
+    @property
+    def _density(self) -> LogDensity:
+        return partial(log_reflected, self.root_limits)
+
+    def _cover(self, theta: Array, levels: Array) -> Cover:
+        return super()._cover(theta, levels).within(self.root_limits)
+
+    def loglik(self, theta: Array) -> Array:
+        # For the rate and the tip error alone, forward mode compiles to about half as much.
+        own = theta[np.array([0, *[-1] * self.estimates_error])]
+        return by_forward_mode(lambda own, kernel: TraitKernel.loglik(kernel, own))(own, self)
 
 
 def _against(per_edge: Array, array: Array) -> Array:
@@ -213,5 +218,5 @@ class LiabilityKernel(NodeKernel):
         from_tips = jax.vmap(from_tip)(self.log_tip_states, order.tips.length, points[order.tips.parent])
         edges = points[:-1], factors[:-1], order.inner.length, points[order.inner.parent]
         root = Cells.through(points[-1], order.upward(carry, from_tips, edges)[-1], factors[-1])
-        log_values, weights = root.sampled(self.root_range if self.rule.averages else limits[np.array([0, -1]), 0])
+        log_values, weights = root.sampled(self.root_limits if self.rule.averages else limits[np.array([0, -1]), 0])
         return self._close(log_values[None], jnp.ones((1, 1)), weights, even=False)

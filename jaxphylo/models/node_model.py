@@ -1,7 +1,6 @@
 """What the diffusion models share: by default, a kernel with points at each node."""
 
-from copy import copy
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +11,13 @@ from jaxphylo.engine.gaussian import Belief
 from jaxphylo.engine.node_order import order_nodes
 from jaxphylo.engine.occupation import octaves_for
 from jaxphylo.engine.runtime import in_float64
-from jaxphylo.models.grid import Grid, graded_grid
+from jaxphylo.models.base import Model, compiled_tree
+from jaxphylo.models.grid import Grid, enough_levs, graded_grid, walled_grid
+from jaxphylo.models.grid_kernels import GridKernel
 from jaxphylo.models.gridded import GriddedModel
 from jaxphylo.models.kernels import Kernel
 from jaxphylo.models.node_kernels import TraitKernel, log_table
+from jaxphylo.models.reconstruction import ChainReconstruction, Reconstruction
 
 GROWTH = 1.5  # of the points per node with each refinement, which about doubles the cost
 POINTS = 28  # per node: enough for states whose rates differ tenfold
@@ -24,21 +26,52 @@ SMALL_TREE = 70
 REACH = 6.0  # in standard deviations; it grows with refinement, so that the check sees too short a reach
 TIP_HISTORIES = 10  # tip edges are cheap, and an exact value can put them far into a tail
 INNER_HISTORIES = 3  # inner edges cost the square of the points, and their messages are already blurred
-MARGIN = 4.0  # of a fixed grid, in standard deviations from root to tip at the fastest rate
+SURVEY_FINENESS = 3 / 7  # of the usual points, at refinement -1: a fifth of the work, and about the same peaks
+SURVEY_TIP_HISTORIES = 4
+MOST_UNSURVEYED_WORK = 1200  # tips times parameters squared; below it, a survey saves less than compiling it costs
+
+# The fixed grid of reconstructions and maps
+MARGIN = 4.0  # beyond the data and the optima, in standard deviations from root to tip at the fastest rate
+BINS_PER_SPREAD = 4  # the standard deviation along a short tip edge
+SHORT_EDGES = 0.02  # the share of tip edges that may be shorter than that
+MOST_GRID_STATES = 1024  # bins times states; the cost of maps grows with its cube
 
 
 class NodeModel(GriddedModel):
-    margin: float | None = None  # between the data and the fixed grid's walls, once parameters have set it
+    """With `levs="auto"`, the likelihood needs no grid. Reconstructions get one that suits their parameters."""
+
+    @property
+    def _is_survey(self) -> bool:
+        return self.refinement < 0
 
     @property
     def _fineness(self) -> float:
-        return GROWTH**self.refinement
+        return SURVEY_FINENESS if self._is_survey else GROWTH**self.refinement
+
+    @property
+    def _points(self) -> int:
+        return round((SMALL_TREE_POINTS if self.tree.n_tips <= SMALL_TREE else POINTS) * self._fineness)
 
     @property
     def levs(self) -> int | None:
+        return self._points if self.automatic else super().levs
+
+    def describe_grid(self) -> str:
+        return f"{self.levs} points at each node" if self.automatic else super().describe_grid()
+
+    def survey(self) -> Model:
         if not self.automatic:
-            return super().levs
-        return round((SMALL_TREE_POINTS if self.tree.n_tips <= SMALL_TREE else POINTS) * self._fineness)
+            return super().survey()
+        if self._is_survey or self.tree.n_tips * len(self.names) ** 2 <= MOST_UNSURVEYED_WORK:
+            return self
+        return self.replace(**self.settled(), refinement=-1)
+
+    @property
+    def _root_limits(self) -> tuple[float, float]:
+        """A strong pull leaves the best root free to run off. It stops where ContinuousMk's does, so the two nest."""
+        if self.rule.averages or self.walls:
+            return self.root_range
+        return self.span[0] - self._margin, self.span[1] + self._margin
 
     def _build_kernel(self) -> Kernel:
         if not self.automatic:
@@ -49,7 +82,7 @@ class NodeModel(GriddedModel):
             "context": self.context,
             "order": order,
             "rule": self.rule,
-            "root_range": np.array(self.root_range, float),
+            "root_limits": np.array(self._root_limits, float),
             "log_tip_states": log_states[at_row],
             "log_inner_states": log_states[at_place],
         }
@@ -63,16 +96,15 @@ class NodeModel(GriddedModel):
         return TraitKernel(
             **shared,
             tips=Belief(*(part[at_row] for part in tips)),
-            span=np.array(self.span, float),
-            walls=None if self.walls is None else np.array(self.walls, float),
+            unit=float(np.ptp(self.span)),
             tip_guess=guess[at_row],
             inner_guess=guess[at_place[:-1]],
             reach=REACH + self.refinement,
             switching=self.switching,
             motion=self.motion,
             estimates_error=trait.estimate_error,
-            points=self.levs or 0,
-            tip_histories=TIP_HISTORIES + 3 * self.refinement,
+            points=self._points,
+            tip_histories=SURVEY_TIP_HISTORIES if self._is_survey else TIP_HISTORIES + 3 * self.refinement,
             inner_histories=INNER_HISTORIES + 2 * self.refinement,
             octaves=octaves_for(self.tree.length),
         )
@@ -108,28 +140,28 @@ class NodeModel(GriddedModel):
         return (known + known[parent]) / 2
 
     @in_float64
-    def for_reconstruction(self, theta: NDArray) -> Self:
-        """The model on a fixed grid whose walls and bins suit these parameters, for reconstructions and maps.
+    def reconstruction(self, theta: NDArray) -> Reconstruction:
+        if not (self.automatic and self.data.columns):
+            return super().reconstruction(theta)
+        kernel = self._fixed_kernel(theta)
+        rows = compiled_tree(self.tree, kernel.plan.method.widest, kernel.plan.method.fixed, self._known_nodes)[1]
+        return ChainReconstruction(jax.device_put(kernel, self.device), theta, self.tree, rows, kernel.grid)
 
-        Its walls are not among its arguments, so `replace` and pickling lose them.
-        """
-        if not self.automatic or not self.data.columns:
-            return self
-        theta = np.asarray(theta, float)
-        variance = np.asarray(self.motion.variance(jnp.asarray(theta)))
-        model = copy(self)
-        model.span, model.sig2 = self._busy_span(theta), float(variance.min())
-        model.arguments = self.arguments | {"levs": model._auto_levs()}
-        model.margin = MARGIN * np.sqrt(variance.max() * self.tree.height)
-        model.grid = model._grid(model.arguments["levs"])
-        model._kernel = jax.device_put(model._build_kernel(), self.device)
-        return model
+    def _fixed_kernel(self, theta: NDArray) -> GridKernel:
+        """On a grid whose bins suit the slowest state at these parameters, and whose walls suit the fastest."""
+        theta_on_device, unit = jnp.asarray(theta), jnp.ones(())
+        levs = self._bins(np.ptp(self.span), float(self.motion.variance(theta_on_device).min()), self.tip_error(theta))
+        if self.walls:
+            return self._on_grid(walled_grid(self.span, self.walls, levs))
+        levels = self.motion.levels(theta_on_device, unit)
+        spread = np.sqrt(self.motion.move(theta_on_device, unit, levels, unit * self.tree.height).variance.max())
+        optima = self.motion.optima_of(theta)
+        beyond = np.abs(optima - np.clip(optima, *self.span)).max(initial=0.0)
+        return self._on_grid(graded_grid(self.span, max(self._margin, beyond + MARGIN * spread), levs))
 
-    def _busy_span(self, theta: NDArray) -> tuple[float, float]:
-        """Where a fixed grid needs even bins at these parameters."""
-        return self.span
-
-    def _grid(self, levs: int) -> Grid:
-        if self.margin is None or self.walls:
-            return super()._grid(levs)
-        return graded_grid(self.span, max(np.ptp(self.span) / 2, self.margin), levs)
+    def _bins(self, busy: float, rate: float, error: float = 0.0) -> int:
+        """For a fixed grid that spends about half of its bins on a stretch of the width `busy`."""
+        lengths = self.tree.length[: self.tree.n_tips]
+        lengths = lengths[lengths > 0] if lengths.any() else self.tree.length[self.tree.length > 0]
+        spread = np.sqrt(rate * np.quantile(lengths, SHORT_EDGES) + error**2)
+        return enough_levs(2 * BINS_PER_SPREAD * busy / spread, MOST_GRID_STATES // self.switching.phases)

@@ -13,7 +13,7 @@ from jax import Array
 from jaxphylo.engine.pruning import root_vectors
 from jaxphylo.models.grid_kernels import ExtrapolatedKernel, GridKernel
 from jaxphylo.models.motion import Quartic
-from jaxphylo.models.node_kernels import TraitKernel
+from jaxphylo.models.node_kernels import WalledKernel
 
 
 @jax.tree_util.register_dataclass
@@ -27,12 +27,14 @@ class RatioKernel(GridKernel):
             (root,) = root_vectors(self.plan, (chain,))
             return root.log_scale + self.rule.log_total(root.vector, *self._root_terms(chain), between=True)
 
-        return pruned(theta) - pruned(Quartic.flattened(theta))
+        # As a loop, the pruning is compiled once.
+        tilted, flat = jax.lax.map(pruned, jnp.stack([theta, Quartic.flattened(theta)]))
+        return tilted - flat
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class PotentialKernel(TraitKernel):
+class PotentialKernel(WalledKernel):
     ratio: ExtrapolatedKernel
 
     def loglik(self, theta: Array) -> Array:
