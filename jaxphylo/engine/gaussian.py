@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from jaxphylo.engine.schedule import Schedule
 
-_UNLINKED = 50.0  # a lag that leaves no correlation, as next to a known value
+UNLINKED = 50.0  # a lag that leaves no correlation, as next to a known value
 
 
 class Belief(NamedTuple):
@@ -78,7 +78,7 @@ def along(edge: Bridges, time: Any, xp: Any) -> tuple[Any, Any, Any]:
     earlier, later = clock[:, 1:] * kept[:, :-1], clock[:, :-1] * kept[:, 1:]
     linked, varies = (earlier > 0) & (later > 0), variance > 0
     lag = xp.where(
-        linked, (xp.log(xp.where(linked, later, 1.0)) - xp.log(xp.where(linked, earlier, 1.0))) / 2, _UNLINKED
+        linked, (xp.log(xp.where(linked, later, 1.0)) - xp.log(xp.where(linked, earlier, 1.0))) / 2, UNLINKED
     )
     spread = xp.where(varies, xp.sqrt(xp.where(varies, variance, 1.0)), 0.0)
     return mean[:, :-1], spread[:, :-1], lag
@@ -121,6 +121,23 @@ def reconstruct(parent: NDArray, length: NDArray, values: NDArray, noise: NDArra
     summary, tops = ascend(parent, length, values, noise)
     edges = descend(parent, length, tops)
     return summary, _along(edges, np.append(length[:-1], 0.0))[0] - edges.centre
+
+
+def contrast_sizes(parent: NDArray, length: NDArray, values: NDArray) -> tuple[NDArray, NDArray]:
+    """The standardised contrasts' absolute values (contrasts, datasets), and their variances at rate 1.
+
+    `values` is (tips, datasets), with the same gaps in each dataset.
+    """
+    beliefs = {tip: Belief(row, 0.0, 1.0) for tip, row in enumerate(values) if not math.isnan(row[0])}
+    sizes, variances = [], []
+    for node, (above, time) in enumerate(zip(parent[:-1].tolist(), length[:-1].tolist(), strict=True)):
+        if below := beliefs.pop(node, None):
+            top = below._replace(variance=below.variance + time)
+            beliefs[above], (square, variance, counted) = _merge(beliefs.get(above, Belief(0.0, 0.0, 0.0)), top)
+            if counted:
+                sizes.append(np.sqrt(square))
+                variances.append(variance / (2 * math.pi))
+    return np.array(sizes), np.array(variances)
 
 
 def ascend_rows(schedule: Schedule, length: Array, tips: Belief) -> tuple[Summary, Belief]:
