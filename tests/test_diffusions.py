@@ -1,26 +1,23 @@
 """The diffusion models' default likelihood, against closed forms and calculations that share no code with it."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from cases import DATA, awkward, covariance, load
+from cases import DATA, awkward, brownian, bug_report, command, covariance, load
 from scipy.integrate import quad
 from scipy.linalg import expm
 from scipy.special import i0, i1
-from scipy.stats import norm
+from scipy.stats import chi2, norm
 
 import jaxphylo as jp
 from jaxphylo.data.tree_files import parse_trees
 from jaxphylo.models import kernels
 
 slow = pytest.mark.slow
-
-
-def given(folder, suffix=""):
-    path = DATA / "inputs" / folder
-    return jp.read_tree(path / f"tree{suffix}.nwk"), jp.read_traits(path / f"traits{suffix}.csv")
 
 
 def loglik(model, *theta):
@@ -67,28 +64,29 @@ def test_closed_forms_on_edges_of_any_length(kind, seed):
     estimate, alpha, middle = gaussian(tree, y, 1.0)[1] / tree.n_tips, 1 / tree.height, y.mean()
     far = np.ptp(y) + 6 * np.sqrt(30 * estimate * tree.height)
     if kind.startswith("Multi"):
-        model, discrete = getattr(jp, kind)(tree, x, y, rates="ER"), mk(tree, x, 2.0)
+        model, discrete = getattr(jp, kind)(tree, x, y, rates="ER", error=None), mk(tree, x, 2.0)
     else:
-        model, discrete = getattr(jp, kind)(tree, y, limits=(middle - far, middle + far)), 0.0
+        model, discrete = getattr(jp, kind)(tree, y, limits=(middle - far, middle + far), error=None), 0.0
     for sig2 in estimate * np.array([0.1, 1, 5, 30]):
         theta, pull = {
             "BoundedBM": ([sig2], 0.0),
             "MultiBM": ([sig2, sig2, 2.0], 0.0),
             "MultiOU": ([sig2, alpha, middle, middle, 2.0], alpha),
-            "FPK": ([sig2, 0, alpha / sig2 * (far / 1.5) ** 2, 0], alpha),
+            "FPK": ([sig2, 0, alpha / estimate * (far / 1.5) ** 2, 0], alpha * sig2 / estimate),
         }[kind]
         assert loglik(model, *theta) == pytest.approx(gaussian(tree, y, sig2, pull, middle)[0] + discrete, abs=0.05)
 
 
 def test_padded_sister_tips():
-    tree, traits = given("padded-sister-tips")
-    model = jp.MultiBM(tree, traits["x"], traits["y"], rates="ER")
+    tree, traits = bug_report("padded-sister-tips")
+    model = jp.MultiBM(tree, traits["x"], traits["y"], rates="ER", error=None)
     assert loglik(model, 0.5, 0.5, 0.5) == pytest.approx(-203.411465, abs=1e-3)
 
 
+@slow
 def test_tied_sister_tips():
-    tree, traits = given("tied-sister-tips")
-    model = jp.BoundedBM(tree, traits["temperature"], limits=(-30, 55))
+    tree, traits = bug_report("tied-sister-tips")
+    model = jp.BoundedBM(tree, traits["temperature"], limits=(-30, 55), error=None)
     assert loglik(model, 2.2) == pytest.approx(gaussian(tree, traits["temperature"], 2.2)[0], abs=2e-3)
 
 
@@ -106,10 +104,11 @@ def two_rate_density(first, last, time, change, rates, q):
     return np.exp(-q * time) * (still + changed * time / 2)
 
 
+@slow
 @pytest.mark.parametrize("rates", [(0.5, 5.0), (5.0, 0.5), (0.5, 100.0), (0.5, 0.7)])
 def test_unequal_rates_with_padded_sister_tips(rates):
     (tree,) = parse_trees("((a:1e-6,b:1e-6):1,c:1.5);")
-    model = jp.MultiBM(tree, {"a": 0, "b": 0, "c": 1}, {"a": 1.0, "b": 1.02, "c": -0.5}, rates="ER")
+    model = jp.MultiBM(tree, {"a": 0, "b": 0, "c": 1}, {"a": 1.0, "b": 1.02, "c": -0.5}, rates="ER", error=None)
     node, step = np.linspace(0.96, 1.06, 401, retstep=True)
     roots = np.linspace(-1, 1.5, 126)
 
@@ -158,6 +157,7 @@ SMALL = parse_trees("(((a:0.25,b:0.5):0.25,c:1,(d:0.5,e:0.25):0):0.5,f:1.5);")[0
 SMALL_Y = dict(zip("abcdef", [0.0, 0.3, 1.0, 0.9, 1.4, 2.0], strict=True))
 
 
+@slow
 @pytest.mark.parametrize(("kind", "theta"), [(jp.BoundedBM, [0.4]), (jp.BoundedBM, [6]), (jp.FPK, [1, 1, -2, 0.5])])
 def test_tips_on_the_walls(kind, theta):
     slope = np.polyder(np.array([theta[1], 0, *theta[2:], 0] if theta[1:] else [0, 0]))
@@ -166,13 +166,15 @@ def test_tips_on_the_walls(kind, theta):
         return -theta[0] / 2 * 1.5 * np.polyval(slope, 1.5 * (y - 1))
 
     expected = on_lattice(SMALL, dict.fromkeys(SMALL_Y, 1), SMALL_Y, (0, 2), theta[:1], drift, np.zeros((1, 1)))
-    assert loglik(kind(SMALL, SMALL_Y, limits=(0, 2), root="flat"), *theta) == pytest.approx(expected, abs=5e-3)
+    model = kind(SMALL, SMALL_Y, limits=(0, 2), root="flat", error=None)
+    assert loglik(model, *theta) == pytest.approx(expected, abs=5e-3)
 
 
+@slow
 def test_strong_pull_to_three_optima():
     optima, x = [0.0, 1.0, 2.0], dict(zip("abcdef", ["0", "1", "0&2", None, "2", "2"], strict=True))
     table = dict(zip("abcdef", [[1, 0, 0], [0, 1, 0], [1, 0, 1], [1, 1, 1], [0, 0, 1], [0, 0, 1]], strict=True))
-    model = jp.MultiOU(SMALL, x, SMALL_Y, rates="ER", root="flat")
+    model = jp.MultiOU(SMALL, x, SMALL_Y, rates="ER", root="flat", error=None)
     table = {tip: np.array(row) * model.discrete.table[SMALL.tips.index(tip)].max() for tip, row in table.items()}
     expected = on_lattice(
         SMALL, table, SMALL_Y, (-1.5, 3.5), [1.5] * 3, lambda s, y: 12 * (optima[s] - y), 1 - np.eye(3)
@@ -181,7 +183,7 @@ def test_strong_pull_to_three_optima():
 
 
 @pytest.mark.parametrize("width", [0.01, 0.8, 6.0])
-@pytest.mark.parametrize("short", [0.3, 1e-7])
+@pytest.mark.parametrize("short", [pytest.param(0.3, marks=slow), 1e-7])
 def test_threshold_with_any_width_and_edges(width, short):
     (tree,) = parse_trees(f"((a:{short},b:{short}):1,c:0.5,d:0.2);")
     model = jp.Threshold(tree, dict(zip("abcd", [0, 1, 2, 1], strict=True)), root="flat")
@@ -202,14 +204,16 @@ def test_threshold_limits_its_parameters():
         jp.Threshold(SMALL, states=range(600))
 
 
-@pytest.mark.parametrize(
-    "root", ["flat", "fitzjohn", *(pytest.param(r, marks=slow) for r in ("stationary", {0: 0, 1: 1}))]
-)
+@slow
+@pytest.mark.parametrize("root", ["flat", "fitzjohn", "stationary", {0: 0, 1: 1}])
 def test_root_rules_agree_with_an_exact_model(root):
     exact = awkward(rate="constant", root=root, error=None).loglik({"sig2": 1.3, "q_f": 0.4, "q_b": 0.7})
-    assert loglik(awkward(jp.MultiBM, root=root), 1.3, 1.3, 0.4, 0.7) == pytest.approx(float(exact), abs=5e-3)
+    assert loglik(awkward(jp.MultiBM, root=root, error=None), 1.3, 1.3, 0.4, 0.7) == pytest.approx(
+        float(exact), abs=5e-3
+    )
 
 
+@slow
 def test_missing_values_and_measurement_error():
     tree, traits = load("awkward")
     y, errors = traits["y"].copy(), pd.Series(np.linspace(0, 0.5, tree.n_tips), tree.tips)
@@ -219,15 +223,19 @@ def test_missing_values_and_measurement_error():
         assert loglik(model, 0.8, *extra) == pytest.approx(gaussian(tree, y, 0.8, noise=noise)[0], abs=5e-3)
 
 
+@slow
 def test_equal_tips_at_distance_zero_count_once():
     twice, once = parse_trees("(((a:0,b:0):0,c:1):1,d:2);((a:0,c:1):1,d:2);")
     y = pd.Series({"a": 1.0, "b": 1.0, "c": 0.2, "d": 2.0})
-    assert loglik(jp.BoundedBM(twice, y, limits=(-30, 30)), 1.0) == pytest.approx(gaussian(once, y, 1.0)[0], abs=1e-3)
+    assert loglik(jp.BoundedBM(twice, y, limits=(-30, 30), error=None), 1.0) == pytest.approx(
+        gaussian(once, y, 1.0)[0], abs=1e-3
+    )
 
 
+@slow
 def test_impossible_states_have_no_likelihood():
     x = dict(zip("abcdef", [0, 1, 1, 1, 1, 1], strict=True))
-    assert loglik(jp.MultiBM(SMALL, x, SMALL_Y, rates=[[0, 1], [0, 0]], root={1: 1}), 1, 2, 0.5) == -np.inf
+    assert loglik(jp.MultiBM(SMALL, x, SMALL_Y, rates=[[0, 1], [0, 0]], root={1: 1}, error=None), 1, 2, 0.5) == -np.inf
 
 
 def assert_gradient(model, theta):
@@ -241,14 +249,17 @@ def assert_gradient(model, theta):
 
 SLOPES = {
     "MultiBM": (lambda: awkward(jp.MultiBM, error="estimate"), [[1, 3, 0.4, 0.7, 0.1], [1, 1, 0, 0.7, 0]]),
-    "MultiOU": (lambda: awkward(jp.MultiOU), [[1, 2, 4, 6, 0.4, 0.7], [1, 0, 5, 5, 0.4, 0]]),
-    "BoundedBM": (lambda: jp.BoundedBM(SMALL, SMALL_Y, limits=(0, 2)), [[0.1], [9]]),
+    "MultiOU": (lambda: awkward(jp.MultiOU, error="estimate"), [[1, 2, 4, 6, 0.4, 0.7, 0.1], [1, 0, 5, 5, 0.4, 0, 0]]),
+    "BoundedBM": (lambda: jp.BoundedBM(SMALL, SMALL_Y, limits=(0, 2), error=None), [[0.1], [9]]),
     "Threshold": (lambda: jp.Threshold(load("awkward")[0], load("awkward")[1]["z"]), [[0.01], [1], [9]]),
-    "FPK": (lambda: jp.FPK(SMALL, SMALL_Y), [[1, 1, 2, 1], [1, 200, 200, 200], [1, 200, -200, 0], [1, 0, 0, -200]]),
+    "FPK": (
+        lambda: jp.FPK(SMALL, SMALL_Y, error=None),
+        [[1, 1, 2, 1], [1, 200, 200, 200], [1, 200, -200, 0], [1, 0, 0, -200]],
+    ),
 }
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=[] if n in ("MultiBM", "Threshold") else slow) for n in SLOPES])
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[] if n == "MultiBM" else slow) for n in SLOPES])
 def test_gradients_match_finite_differences(name):
     build, points = SLOPES[name]
     for theta in points:
@@ -266,35 +277,108 @@ def test_callers_transformations(name, x64):
     assert np.asarray(hessian) == pytest.approx(np.asarray(differences), rel=1e-3, abs=1e-3)
 
 
-def test_refinement_and_the_fixed_grid():
+@slow
+def test_gradient_is_finite_at_every_corner_of_the_potential():
+    model = SLOPES["FPK"][0]()
+    for corner in itertools.product(*(parameter.bounds for parameter in model.parameters)):
+        value, *gradient = np.asarray(kernels.value_and_gradient(model.kernel, np.array(corner, float)))
+        assert value < np.inf
+        assert np.isfinite(gradient).all()
+
+
+@pytest.mark.parametrize("motion", ["bm", pytest.param("ou", marks=slow)])
+def test_equal_states_leave_independent_traits(motion):
+    """`correlation_test` compares these models by their likelihoods, so they must be on one scale."""
+    shared = {"sig2": 1.3, "q_f": 0.4, "q_b": 0.7, "error": 0.2}
+    pull, kind, own = {
+        "bm": ({}, "MultiBM", [1.3, 1.3]),
+        "ou": ({"alpha": 0.8, "theta": 4.0}, "MultiOU", [1.3, 0.8, 4, 4]),
+    }[motion]
+    expected = float(awkward(rate="constant", motion=motion, error="estimate").loglik(shared | pull))
+    found = kernels.value_and_gradient(SLOPES[kind][0]().kernel, np.array([*own, 0.4, 0.7, 0.2]))[0]
+    assert float(found) == pytest.approx(expected, abs=5e-3)
+
+
+@slow
+@pytest.mark.parametrize(("motion", "kind"), [("bm", jp.MultiBM), ("ou", jp.MultiOU)])
+def test_equal_states_leave_independent_traits_in_the_lizards(motion, kind):
+    tree, traits = jp.liolaemid()
+    data = tree, traits["parity_mode"], traits["temperature"]
+    model, independent = kind(*data), jp.ContinuousMk(*data, rate="constant", motion=motion)
+    assert model.names[-1] == independent.names[-1] == "error"
+    for alpha, optimum in ((0.02, 14.0), (0.3, 10.0)):
+        own, same = ([1.4, alpha, optimum, optimum], [1.4, alpha, optimum]) if motion == "ou" else ([1.4, 1.4], [1.4])
+        found = float(kernels.value_and_gradient(model.kernel, np.array([*own, 0.03, 0.01, 2.0]))[0])
+        assert found == pytest.approx(loglik(independent, *same, 0.03, 0.01, 2.0), abs=0.02)
+
+
+def test_refinement():
     model = awkward(jp.MultiBM)
-    assert model.finer().refinement == 1
+    assert model.survey().levs < model.levs < model.finer().levs
+    assert model.survey().names == model.names
     assert model.replace(refinement=3).finer() is None
     assert model.replace(levs=32).finer().levs == 64
-    fixed = model.on_fixed_grid(np.array([1.0, 40.0, 0.4, 0.7]))
-    assert fixed.arguments["levs"] == fixed.levs
-    assert np.ptp(fixed.grid.edges) > 2 * np.ptp(model.grid.edges)
-    assert loglik(fixed, 1, 40, 0.4, 0.7) == pytest.approx(loglik(model, 1, 40, 0.4, 0.7), abs=0.05)
+
+
+@slow
+@pytest.mark.parametrize("sig2", [0.5, 20.0])
+def test_reconstruction_keeps_the_roots_uncertainty(sig2):
+    tree, traits = load("awkward")
+    model = awkward(jp.MultiBM, error=None)
+    root = jp.ancestral_states(model, dict(zip(model.names, [sig2, sig2, 0.4, 0.7], strict=True))).iloc[-1]
+    mean, variance, estimate = brownian(tree, traits["y"])
+    expected = norm.ppf([0.5, 0.025, 0.975], mean, np.sqrt(variance * sig2 / estimate))
+    assert list(root[["mean", "lower", "upper"]]) == pytest.approx(expected, abs=0.02 * np.ptp(expected))
+    alone = jp.ancestral_states(jp.Mk(tree, traits["x"], rates="ARD"), {"q_0_1": 0.4, "q_1_0": 0.7})
+    assert root["P(0)"] == pytest.approx(alone["P(0)"].iloc[-1], abs=1e-3)
 
 
 @slow
 def test_fit_with_padded_sister_tips():
-    tree, traits = given("padded-sister-tips", "61")
-    fit = jp.fit(jp.MultiBM(tree, traits["x"], traits["y"], rates="ER"), fixed={"q": 0.5}, tied={"sig2_1": "sig2_0"})
+    tree, traits = bug_report("padded-sister-tips", "tree61.nwk", "traits61.csv")
+    fit = jp.fit(
+        jp.MultiBM(tree, traits["x"], traits["y"], rates="ER", error=None), fixed={"q": 0.5}, tied={"sig2_1": "sig2_0"}
+    )
     assert fit.params["sig2_0"] == pytest.approx(3.836696, rel=1e-3)
     assert fit.loglik == pytest.approx(-152.159432, abs=5e-3)
 
 
 @slow
 def test_fit_with_two_fast_tips():
-    tree, traits = given("two-fast-tips")
-    fit = jp.fit(jp.MultiBM(tree, traits["habitat"], traits["size"]))
+    tree, traits = bug_report("two-fast-tips")
+    fit = jp.fit(jp.MultiBM(tree, traits["habitat"], traits["size"], error=None))
     assert fit.params["sig2_island"] == pytest.approx(12.10, rel=0.05)
     assert fit.loglik == pytest.approx(-21.69, abs=0.03)
 
 
 @slow
 def test_fit_of_two_optima_survives_refinement():
-    tree, traits = given("slow-multi-ou")
-    fit = jp.fit(jp.MultiOU(tree, traits["x"], traits["y"]), starts=2)
+    tree, traits = bug_report("slow-multi-ou")
+    fit = jp.fit(jp.MultiOU(tree, traits["x"], traits["y"], error=None), starts=2)
     assert float(fit.model.replace(refinement=3).loglik(fit.params)) == pytest.approx(fit.loglik, abs=0.05)
+
+
+@slow
+def test_root_interval_from_the_command_line(tmp_path):
+    folder = DATA / "inputs" / "root-interval"
+    options = "--discrete x --continuous y --model multi-ou --ancestral".split()
+    assert command("fit", folder / "tree.nwk", folder / "traits.csv", *options, tmp_path / "anc.csv").exit_code == 0
+    root = pd.read_csv(tmp_path / "anc.csv").iloc[-1]
+    assert root["lower"] < 0 < root["upper"]  # the data were simulated from 0
+    assert root.filter(like="P(").max() < 0.99
+
+
+@slow
+@pytest.mark.parametrize("kind", ["MultiOU", "FPK"])
+def test_fits_recover_what_was_simulated(kind):
+    tree = jp.simulate_tree(250, height=1, seed=1)
+    if kind == "FPK":
+        options, truth = {"limits": (-1.5, 1.5)}, {"sig2": 3.0, "a": 3.0, "b": -5.0, "c": 0.0}
+    else:
+        options, truth = {"rates": "ER"}, {"sig2": 1.0, "alpha": 6.0, "theta_0": 0.0, "theta_1": 2.0, "q": 1.0}
+    traits = jp.simulate(getattr(jp, kind)(tree, **options), truth, root_value=0, seed=1).traits
+    model = getattr(jp, kind)(tree, *(traits[name] for name in traits), error=None, **options)
+    fit = jp.fit(model)
+    assert fit.converged
+    assert 0 < 2 * (fit.loglik - float(model.loglik(truth))) < chi2.ppf(0.995, len(truth) + 1)
+    assert fit.params == pytest.approx(truth, rel=0.35, abs=0.4)

@@ -14,7 +14,6 @@ from jax import Array, lax
 
 WINDOW = 0.7  # its standard deviation in spacings: narrower ones ripple, and wider ones blur sharp peaks
 MOST_CONVEXITY = 0.4  # the share of a window's curvature that a convex parabola may cancel
-CORRECTIONS = 6  # of the weights; each cuts a smooth misfit about fivefold
 IMAGE_VARIANCE = 0.12  # in squared widths: below it four images are exact to 1e-7, and above it five cosines are
 COSINES = 5
 
@@ -62,8 +61,11 @@ def log_reflected(walls: Array, x: Array, mean: Array, variance: Array) -> Array
     return nearest + jnp.log(1 + jnp.where(narrow, images, waves)) - jnp.log(width)
 
 
-def fit_bumps(points: Array, spacing: Array, log_values: Array, log_density: LogDensity) -> Bumps:
-    """One curve per point, for each row of `log_values` (phases, points)."""
+def fit_bumps(points: Array, spacing: Array, log_values: Array, log_density: LogDensity, corrections: int) -> Bumps:
+    """One curve per point, for each row of `log_values` (phases, points).
+
+    Each of the `corrections` to the weights cuts a smooth misfit about fivefold.
+    """
     level = lax.stop_gradient(log_values).max(-1, keepdims=True)
     log_values = log_values - level
     gaps = jnp.diff(points)
@@ -89,6 +91,6 @@ def fit_bumps(points: Array, spacing: Array, log_values: Array, log_density: Log
         fitted = (shares * weights[:, None]).sum(2) + 1e-30  # a point may be left with no curve
         return weights * (shares / fitted[:, :, None]).sum(1) / totals, None
 
-    weights = lax.scan(correct, 1 / totals, length=CORRECTIONS)[0]
+    weights = lax.scan(correct, 1 / totals, length=corrections)[0]
     ripple = 1 + 2 * np.exp(-2 * (np.pi * WINDOW) ** 2)  # the points lie on its crests
     return Bumps(level + jnp.log(ripple * weights) - largest, mean, variance)

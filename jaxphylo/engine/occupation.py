@@ -46,6 +46,8 @@ def gauss_rule(rule: Rule, size: int) -> Rule:
     total = weight.sum(-1, keepdims=True)
     weight = weight / total
     mean = (weight * rule.level).sum(-1, keepdims=True)
+    if size == 1:
+        return Rule(largest + jnp.log(total), mean)
     level = rule.level - mean
 
     def recur(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], tuple[Array, Array]]:

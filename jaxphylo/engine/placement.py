@@ -1,5 +1,6 @@
 """Where each node's value can be, from Gaussian passes, and points that cover it."""
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -19,6 +20,15 @@ class Move(NamedTuple):
     memory: Any
     shift: Any
     variance: Any
+
+
+def extremes(values: Array) -> tuple[Array, Array]:
+    """The least and greatest along a short last axis.
+
+    The derivative of `max` looks for the entries that equal it. Where XLA has rounded them anew, it divides by 0.
+    """
+    entries = jnp.unstack(values, axis=-1)
+    return reduce(lambda a, b: jnp.where(a < b, a, b), entries), reduce(lambda a, b: jnp.where(a < b, b, a), entries)
 
 
 def _smooth(
@@ -86,9 +96,9 @@ def cover_nodes(
     """
 
     def bounding(move: Move, change: Array) -> Move:
-        narrowest, widest = move.variance.min(1), move.variance.max(1)
+        narrowest, widest = extremes(move.variance)
         leeway = (widest - narrowest) / jnp.where(widest > 0, widest, 1.0)
-        sway = ((move.shift - move.shift[:, :1]) ** 2).max(1) + (leeway * change) ** 2
+        sway = extremes((move.shift - move.shift[:, :1]) ** 2)[1] + (leeway * change) ** 2
         variance = jnp.stack([move.variance[:, 0], narrowest, widest + SWAY**2 * sway], 1)
         return Move(move.memory[:, :1], move.shift[:, :1], variance)
 
@@ -102,6 +112,7 @@ def cover_nodes(
         means, variances = _smooth(order, tips, values, seen, inner, limits)
     else:  # the first round finds the centres, which the second needs for the changes along the edges
         means, variances = lax.scan(refine, (jnp.zeros((order.slots + 1, 3)),) * 2, length=2)[0]
-    core = EVEN_CORE * (variances.min(1) * variances[:, 0]) ** 0.25
-    high = jnp.arcsinh(jnp.sqrt(reach**2 * variances.max(1) + ((means - means[:, :1]) ** 2).max(1)) / core)
+    least, most = extremes(variances)
+    core = EVEN_CORE * (least * variances[:, 0]) ** 0.25
+    high = jnp.arcsinh(jnp.sqrt(reach**2 * most + extremes((means - means[:, :1]) ** 2)[1]) / core)
     return Cover(means[:, 0], core, -high, high)

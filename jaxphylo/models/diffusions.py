@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 from jaxphylo.data.states import Discrete
 from jaxphylo.errors import InputError
 from jaxphylo.limits import MOST_PARAMETERS
-from jaxphylo.models.base import Model
 from jaxphylo.models.grid import Grid, graded_grid, walled_grid, with_edges_at
 from jaxphylo.models.grid_kernels import ExtrapolatedKernel, GridKernel, ThresholdKernel
 from jaxphylo.models.kernels import Kernel
 from jaxphylo.models.motion import Attracted, Brownian, Quartic, Standard
 from jaxphylo.models.node_kernels import LiabilityKernel, WalledKernel
-from jaxphylo.models.node_model import NodeModel
+from jaxphylo.models.node_model import SMALL_TREE, NodeModel
 from jaxphylo.models.parameters import Parameter, Restriction
 from jaxphylo.models.potential_kernels import PotentialKernel, RatioKernel
 from jaxphylo.models.rates.base import FEW_STARTS
@@ -32,6 +31,7 @@ LIABILITY_REACH = 8.0  # beyond the outer thresholds, in standard deviations fro
 CELL_GROWTH = 0.6  # the most that the log of a cell's width exceeds its neighbour's
 BINS_PER_STATE = 4  # at least, in a reconstruction
 WALLED_STARTS = 4  # a rate and a tip error leave room for one peak, or at most one more without error
+TWO_STATE_STARTS = 4  # the simpler models' peaks and two others; a search doubles them unless three agree
 
 
 class BoundedBM(NodeModel):
@@ -120,13 +120,10 @@ class FPK(BoundedBM):
     def starts(self) -> int:
         return FEW_STARTS
 
-    def survey(self) -> Model:
+    @property
+    def _survey_pays(self) -> bool:
         """One coarse grid compiles in a fraction of the time, so it pays on any tree."""
-        return (
-            self.replace(**self.settled(), refinement=-1)
-            if self.automatic and not self._is_survey
-            else super().survey()
-        )
+        return True
 
     def _node_kernel(self, shared: dict[str, Any], at_row: NDArray, at_place: NDArray) -> Kernel:
         def on_bins(levs: int) -> GridKernel:
@@ -192,6 +189,10 @@ class MultiBM(NodeModel):
         self.switching = add_mk_rates(self.declared, rates, self.states, 1)
         self.declared.nested.append(Restriction(tied=dict.fromkeys(shared[1:], shared[0])))
         self._finish()
+
+    @property
+    def starts(self) -> int:
+        return TWO_STATE_STARTS if len(self.states) == 2 and self.tree.n_tips > SMALL_TREE else super().starts
 
     def _add_motion(self) -> list[str]:
         """Declare the continuous trait's parameters, and return those that differ between states."""

@@ -103,6 +103,14 @@ def b_spline(distance: Array, order: int, spread: Array | None = None) -> Array:
     return jnp.maximum(sum(terms[1:], terms[0]), 0.0)
 
 
+def folded_excess(beyond: Array, error: Array) -> Array:
+    """How much further from a wall a tip's reflected quadratic shares lie, on average, than the tip does.
+
+    All is in bins. The tip lies `beyond` the wall (at most 0), give or take a normal `error`.
+    """
+    return _ramp(beyond + 1, 2, error) - _ramp(beyond - 1, 2, error) - 2 * _ramp(beyond, 1, error)
+
+
 def smooth_step(distance: Array) -> Array:
     """The integral of the quadratic B-spline."""
     near = 1.5 - jnp.abs(distance)

@@ -17,7 +17,7 @@ from jaxphylo.engine.runtime import in_float64
 from jaxphylo.errors import InputError, require_choice, require_count
 from jaxphylo.limits import MOST_LEVS
 from jaxphylo.models.base import LANDMARK_SHARES, Dynamics, Model, Params, padded, parsimony_changes
-from jaxphylo.models.grid import CORE_SHARE, Grid, enough_levs, even_grid, graded_grid, stretched
+from jaxphylo.models.grid import Grid, even_grid, graded_grid, stretched
 from jaxphylo.models.grid_kernels import ExtrapolatedKernel, GridKernel
 from jaxphylo.models.kernels import Kernel
 from jaxphylo.models.motion import Brownian
@@ -125,16 +125,6 @@ class GriddedModel(Model):
         if not self.automatic:
             self.grid = self._grid(self._levs_given or _BINNED_LEVS)
         super()._finish()
-
-    def _short_edge_spread(self, share: float) -> float:
-        """The trait's standard deviation along a short tip edge, which is what a grid must resolve."""
-        lengths = self.tree.length[: self.tree.n_tips]
-        lengths = lengths[lengths > 0] if lengths.any() else self.tree.length[self.tree.length > 0]
-        return float(np.sqrt(self.sig2 * np.quantile(lengths, share)))
-
-    def _auto_levs(self) -> int:
-        width = np.ptp(self.walls) if self.walls else np.ptp(self.span) / CORE_SHARE
-        return enough_levs(max(96, 4 * width / self._short_edge_spread(0.02)), 1024)
 
     def _grid(self, levs: int) -> Grid:
         if self.scheme == "binned":

@@ -17,7 +17,7 @@ from jaxphylo.engine.cells import Cells, log_between
 from jaxphylo.engine.gaussian import Belief, by_forward_mode
 from jaxphylo.engine.node_order import LOG_ZERO, NodeOrder
 from jaxphylo.engine.occupation import Occupation, tabulate
-from jaxphylo.engine.placement import Cover, Move, cover_nodes
+from jaxphylo.engine.placement import Cover, Move, cover_nodes, extremes
 from jaxphylo.models.kernels import STATIC
 from jaxphylo.models.motion import Brownian
 from jaxphylo.models.rates.base import Context
@@ -71,6 +71,7 @@ class TraitKernel(NodeKernel):
     points: int = field(metadata=STATIC)  # per node
     tip_histories: int = field(metadata=STATIC)  # nodes of the Gauss rule for the changes along an edge
     inner_histories: int = field(metadata=STATIC)
+    corrections: int = field(metadata=STATIC)  # of each node's bumps
     octaves: int = field(metadata=STATIC)
 
     @property
@@ -85,7 +86,7 @@ class TraitKernel(NodeKernel):
 
         tips = along(tip_levels, self.order.tips.length)
         noise = self.tips.variance + (theta[-1] ** 2 if self.estimates_error else 0.0)
-        variance = jnp.maximum(tips.variance + _against(noise, tip_levels), (SHARPEST * self.unit) ** 2)
+        variance = tips.variance + _against(noise + (SHARPEST * self.unit) ** 2, tip_levels)
         return tips._replace(variance=variance), along(inner_levels, self.order.inner.length)
 
     def _cover(self, theta: Array, levels: Array) -> Cover:
@@ -94,7 +95,7 @@ class TraitKernel(NodeKernel):
         def candidates(guess: Array) -> Array:
             if len(levels) == 1:
                 return guess * levels
-            ends = jnp.broadcast_to(jnp.stack([levels.min(), levels.max()]), (len(guess), 2))
+            ends = jnp.broadcast_to(jnp.stack(extremes(levels)), (len(guess), 2))
             return jnp.concatenate([(guess @ levels)[:, None], ends], 1)
 
         tips, inner = self._moves(theta, candidates(self.tip_guess), candidates(self.inner_guess))
@@ -113,6 +114,7 @@ class TraitKernel(NodeKernel):
 
     def loglik(self, theta: Array) -> Array:
         levels, density, order = self.motion.levels(theta, self.unit), self._density, self.order
+        bumps_at = partial(fit_bumps, log_density=density, corrections=self.corrections)
         switch = self.switching.matrix(theta, self.context, jnp.zeros(1))
         cover = self._cover(theta, levels)
         points, spacing = cover.points(self.points)
@@ -126,7 +128,7 @@ class TraitKernel(NodeKernel):
 
         def carry(log_values: Array, edge: tuple) -> Array:
             at, log_weight, move, to = edge
-            bumps = Bumps(*(part[inner_ends][..., None] for part in fit_bumps(at[0], at[1], log_values, density)))
+            bumps = Bumps(*(part[inner_ends][..., None] for part in bumps_at(*at, log_values)))
             memory, shift, variance = (part[..., None, None] for part in move)
             terms = density(memory * to + shift, bumps.mean, bumps.variance + variance)
             return log_sum(log_weight[..., None, None] + bumps.log_mass + terms, (1, 2))
@@ -136,7 +138,7 @@ class TraitKernel(NodeKernel):
         edges = (points[:-1], spacing[:-1]), inner_weights, inner_moves, points[order.inner.parent]
         sums = order.upward(carry, from_tips, edges, self.log_inner_states[:, :, None])
 
-        root = fit_bumps(points[-1], spacing[-1], sums[-1], density)
+        root = bumps_at(points[-1], spacing[-1], sums[-1])
         at, weights = Cover(*(part[-1] for part in cover)).within(self.root_limits).points_with_ends(ROOT_POINTS)
         log_mass, mean, variance = (part[..., None] for part in root)
         log_values = log_sum(log_mass + density(at, mean, variance), 1)

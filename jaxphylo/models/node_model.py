@@ -26,9 +26,10 @@ SMALL_TREE = 70
 REACH = 6.0  # in standard deviations; it grows with refinement, so that the check sees too short a reach
 TIP_HISTORIES = 10  # tip edges are cheap, and an exact value can put them far into a tail
 INNER_HISTORIES = 3  # inner edges cost the square of the points, and their messages are already blurred
-SURVEY_FINENESS = 3 / 7  # of the usual points, at refinement -1: a fifth of the work, and about the same peaks
-SURVEY_TIP_HISTORIES = 4
-MOST_UNSURVEYED_WORK = 1200  # tips times parameters squared; below it, a survey saves less than compiling it costs
+CORRECTIONS = 6  # more change the log-likelihood less than more points do
+SURVEY_FINENESS = 2 / 7  # of the usual points, at refinement -1: a tenth of the work, and about the same peaks
+SURVEY_TIP_HISTORIES, SURVEY_CORRECTIONS = 3, 3
+MOST_UNSURVEYED_WORK = 2e6  # tips·(parameters·states·points)²; below it, a survey saves less than compiling it costs
 
 # The fixed grid of reconstructions and maps
 MARGIN = 4.0  # beyond the data and the optima, in standard deviations from root to tip at the fastest rate
@@ -62,9 +63,11 @@ class NodeModel(GriddedModel):
     def survey(self) -> Model:
         if not self.automatic:
             return super().survey()
-        if self._is_survey or self.tree.n_tips * len(self.names) ** 2 <= MOST_UNSURVEYED_WORK:
-            return self
-        return self.replace(**self.settled(), refinement=-1)
+        return self.replace(**self.settled(), refinement=-1) if self._survey_pays and not self._is_survey else self
+
+    @property
+    def _survey_pays(self) -> bool:
+        return self.tree.n_tips * (len(self.names) * self.switching.phases * self._points) ** 2 > MOST_UNSURVEYED_WORK
 
     @property
     def _root_limits(self) -> tuple[float, float]:
@@ -106,6 +109,7 @@ class NodeModel(GriddedModel):
             points=self._points,
             tip_histories=SURVEY_TIP_HISTORIES if self._is_survey else TIP_HISTORIES + 3 * self.refinement,
             inner_histories=INNER_HISTORIES + 2 * self.refinement,
+            corrections=SURVEY_CORRECTIONS if self._is_survey else CORRECTIONS,
             octaves=octaves_for(self.tree.length),
         )
 

@@ -8,9 +8,12 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxphylo.engine.exponential import mean_decay
 from jaxphylo.engine.pruning import root_vectors
+from jaxphylo.models.grid import folded_excess
 from jaxphylo.models.grid_kernels import ExtrapolatedKernel, GridKernel
 from jaxphylo.models.motion import Quartic
 from jaxphylo.models.node_kernels import WalledKernel
@@ -21,6 +24,15 @@ from jaxphylo.models.node_kernels import WalledKernel
 class RatioKernel(GridKernel):
     """Its `loglik` is the log of the ratio, on one grid."""
 
+    def _at_walls(self, theta: Array) -> Array:
+        """A tip on a wall is shared among bins on one side. This undoes that, if the density is exponential there."""
+        walls, inward = self.grid.edges[np.array([0, -1])], self.grid.step * np.array([1, -1])
+        rise = self.motion.potential(theta, walls + inward, walls) - self.motion.potential(theta, walls, walls)
+        beyond = (walls - self.tips.mean[:, None]) / inward
+        error = jnp.sqrt((self.tips.variance + self._extra_variance(theta)) / self.grid.step**2 + 1e-24)
+        drop = 2 * rise * folded_excess(beyond, error[:, None])
+        return (self.tips.seen @ ((drop - jnp.abs(drop)) / 2 - jnp.log(mean_decay(jnp.abs(drop))))).sum()
+
     def loglik(self, theta: Array) -> Array:
         def pruned(theta: Array) -> Array:
             chain = self.chain(theta)
@@ -29,7 +41,7 @@ class RatioKernel(GridKernel):
 
         # As a loop, the pruning is compiled once.
         tilted, flat = jax.lax.map(pruned, jnp.stack([theta, Quartic.flattened(theta)]))
-        return tilted - flat
+        return tilted - flat + self._at_walls(theta)
 
 
 @jax.tree_util.register_dataclass
