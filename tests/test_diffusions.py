@@ -361,7 +361,7 @@ def test_fit_of_two_optima_survives_refinement():
 @slow
 def test_root_interval_from_the_command_line(tmp_path):
     folder = DATA / "inputs" / "root-interval"
-    options = "--discrete x --continuous y --model multi-ou --ancestral".split()
+    options = ["--discrete", "x", "--continuous", "y", "--model", "multi-ou", "--ancestral"]
     assert command("fit", folder / "tree.nwk", folder / "traits.csv", *options, tmp_path / "anc.csv").exit_code == 0
     root = pd.read_csv(tmp_path / "anc.csv").iloc[-1]
     assert root["lower"] < 0 < root["upper"]  # the data were simulated from 0

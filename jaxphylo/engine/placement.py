@@ -86,16 +86,23 @@ class Cover(NamedTuple):
 
 
 def cover_nodes(
-    order: NodeOrder, tips: Move, values: Array, seen: Array, inner: Move, limits: Array, reach: float
+    order: NodeOrder,
+    tips: Move,
+    values: Array,
+    seen: Array,
+    inner: Move,
+    limits: Array,
+    reach: float,
+    rates_differ: bool,
 ) -> Cover:
     """Cover each node's value under any history, given the moves that an edge may make (last axis), likeliest first.
 
     The centre follows the likeliest moves, and the spacing there lies between theirs and the narrowest moves'.
     The `reach` counts standard deviations of the widest, with more variance for the way that another move on an
-    edge would displace the nodes around it.
+    edge would displace the nodes around it. Unless `rates_differ`, an edge's moves differ only in their shifts.
     """
 
-    def bounding(move: Move, change: Array) -> Move:
+    def bounding(move: Move, change: Array | float) -> Move:
         narrowest, widest = extremes(move.variance)
         leeway = (widest - narrowest) / jnp.where(widest > 0, widest, 1.0)
         sway = extremes((move.shift - move.shift[:, :1]) ** 2)[1] + (leeway * change) ** 2
@@ -110,6 +117,8 @@ def cover_nodes(
 
     if tips.variance.shape[1] == 1:
         means, variances = _smooth(order, tips, values, seen, inner, limits)
+    elif not rates_differ:
+        means, variances = _smooth(order, bounding(tips, 0.0), values, seen, bounding(inner, 0.0), limits)
     else:  # the first round finds the centres, which the second needs for the changes along the edges
         means, variances = lax.scan(refine, (jnp.zeros((order.slots + 1, 3)),) * 2, length=2)[0]
     least, most = extremes(variances)

@@ -21,7 +21,6 @@ from jaxphylo.models.node_kernels import LiabilityKernel, WalledKernel
 from jaxphylo.models.node_model import SMALL_TREE, NodeModel
 from jaxphylo.models.parameters import Parameter, Restriction
 from jaxphylo.models.potential_kernels import PotentialKernel, RatioKernel
-from jaxphylo.models.rates.base import FEW_STARTS
 from jaxphylo.models.root import root_rule
 from jaxphylo.models.switching import add_mk_rates
 
@@ -30,8 +29,7 @@ SURVEY_LEVS = 48  # enough to tell a potential's peaks apart
 LIABILITY_REACH = 8.0  # beyond the outer thresholds, in standard deviations from root to tip
 CELL_GROWTH = 0.6  # the most that the log of a cell's width exceeds its neighbour's
 BINS_PER_STATE = 4  # at least, in a reconstruction
-WALLED_STARTS = 4  # a rate and a tip error leave room for one peak, or at most one more without error
-TWO_STATE_STARTS = 4  # the simpler models' peaks and two others; a search doubles them unless three agree
+STARTS = 4  # the simpler models' peaks and a few others; a search doubles them unless three agree
 
 
 class BoundedBM(NodeModel):
@@ -84,7 +82,7 @@ class BoundedBM(NodeModel):
 
     @property
     def starts(self) -> int:
-        return WALLED_STARTS
+        return STARTS
 
     def _node_kernel(self, shared: dict[str, Any], at_row: NDArray, at_place: NDArray) -> Kernel:
         return WalledKernel(**vars(super()._node_kernel(shared, at_row, at_place)))
@@ -115,10 +113,6 @@ class FPK(BoundedBM):
     def _add_potential(self) -> None:
         self.declared.parameters += [Parameter(name, "real", (-200, 200), (-2, 4), 2.0, 0, "sinh") for name in "abc"]
         self.declared.nested += [Restriction(dict.fromkeys(names, 0.0)) for names in ("abc", "a")]
-
-    @property
-    def starts(self) -> int:
-        return FEW_STARTS
 
     @property
     def _survey_pays(self) -> bool:
@@ -192,7 +186,7 @@ class MultiBM(NodeModel):
 
     @property
     def starts(self) -> int:
-        return TWO_STATE_STARTS if len(self.states) == 2 and self.tree.n_tips > SMALL_TREE else super().starts
+        return STARTS if len(self.states) == 2 and self.tree.n_tips > SMALL_TREE else super().starts
 
     def _add_motion(self) -> list[str]:
         """Declare the continuous trait's parameters, and return those that differ between states."""

@@ -83,6 +83,8 @@ class Attracted(Brownian):
 class Quartic(Brownian):
     """sig2, a, b, c, with V = a·u⁴ + b·u² + c·u and u running from -1.5 to 1.5 between the limits."""
 
+    shape = slice(1, 4)  # where a, b and c are
+
     def potential(self, theta: Array, y: Array, limits: Array) -> Array:
         u = 3 * (y - limits[0]) / (limits[1] - limits[0]) - 1.5
         return (theta[1] * u**4 + theta[2] * u**2 + theta[3] * u)[None]
@@ -90,4 +92,4 @@ class Quartic(Brownian):
     @staticmethod
     def flattened(theta: Array) -> Array:
         """The same parameters without a potential."""
-        return theta.at[1:4].set(0.0)
+        return theta.at[Quartic.shape].set(0.0)

@@ -99,7 +99,8 @@ class TraitKernel(NodeKernel):
             return jnp.concatenate([(guess @ levels)[:, None], ends], 1)
 
         tips, inner = self._moves(theta, candidates(self.tip_guess), candidates(self.inner_guess))
-        return cover_nodes(self.order, tips, self.tips.mean, self.tips.seen, inner, self.root_limits, self.reach)
+        data = self.tips.mean, self.tips.seen
+        return cover_nodes(self.order, tips, *data, inner, self.root_limits, self.reach, self.motion.rates > 1)
 
     def _histories(self, theta: Array, levels: Array, switch: Array) -> list[tuple[Array, Array]]:
         """For tip edges and inner edges: log weights and levels, each (edges, first state, histories)."""

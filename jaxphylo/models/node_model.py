@@ -12,7 +12,7 @@ from jaxphylo.engine.node_order import order_nodes
 from jaxphylo.engine.occupation import octaves_for
 from jaxphylo.engine.runtime import in_float64
 from jaxphylo.models.base import Model, compiled_tree
-from jaxphylo.models.grid import Grid, enough_levs, graded_grid, walled_grid
+from jaxphylo.models.grid import enough_levs, graded_grid, walled_grid
 from jaxphylo.models.grid_kernels import GridKernel
 from jaxphylo.models.gridded import GriddedModel
 from jaxphylo.models.kernels import Kernel
@@ -27,8 +27,9 @@ REACH = 6.0  # in standard deviations; it grows with refinement, so that the che
 TIP_HISTORIES = 10  # tip edges are cheap, and an exact value can put them far into a tail
 INNER_HISTORIES = 3  # inner edges cost the square of the points, and their messages are already blurred
 CORRECTIONS = 6  # more change the log-likelihood less than more points do
-SURVEY_FINENESS = 2 / 7  # of the usual points, at refinement -1: a tenth of the work, and about the same peaks
+SURVEY_FINENESS = 5 / 14  # of the usual points, at refinement -1; with fewer, its errors make peaks of their own
 SURVEY_TIP_HISTORIES, SURVEY_CORRECTIONS = 3, 3
+SURVEY_OCTAVES = 20  # edges below 1/256 of the longest then count as too short for a second change
 MOST_UNSURVEYED_WORK = 2e6  # tips·(parameters·states·points)²; below it, a survey saves less than compiling it costs
 
 # The fixed grid of reconstructions and maps
@@ -110,7 +111,7 @@ class NodeModel(GriddedModel):
             tip_histories=SURVEY_TIP_HISTORIES if self._is_survey else TIP_HISTORIES + 3 * self.refinement,
             inner_histories=INNER_HISTORIES + 2 * self.refinement,
             corrections=SURVEY_CORRECTIONS if self._is_survey else CORRECTIONS,
-            octaves=octaves_for(self.tree.length),
+            octaves=SURVEY_OCTAVES if self._is_survey else octaves_for(self.tree.length),
         )
 
     def _counted_tips(self) -> NDArray:
