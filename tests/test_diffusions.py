@@ -352,6 +352,14 @@ def test_fit_with_two_fast_tips():
 
 
 @slow
+def test_no_false_peak_at_extreme_parameters():
+    tree, traits = bug_report("two-fast-tips")
+    model = jp.MultiBM(tree, traits["habitat"], traits["size"], error=None)
+    for theta in itertools.product([12, 350], [3.5e-4, 0.01], *[[3e-12, 0.007, 2900]] * 2):
+        assert loglik(model, *theta) < -21.66  # the highest peak, by quadrature, is -21.69
+
+
+@slow
 def test_fit_of_two_optima_survives_refinement():
     tree, traits = bug_report("slow-multi-ou")
     fit = jp.fit(jp.MultiOU(tree, traits["x"], traits["y"], error=None), starts=2)

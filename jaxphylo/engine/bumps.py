@@ -14,6 +14,8 @@ from jax import Array, lax
 
 WINDOW = 0.7  # its standard deviation in spacings: narrower ones ripple, and wider ones blur sharp peaks
 MOST_CONVEXITY = 0.4  # the share of a window's curvature that a convex parabola may cancel
+DOUBT = 2.0  # the share of a curve's rise in doubt, per relative change in the bend and per spacing extrapolated
+FREE_RISE = 1.0  # in log units; functions that the points resolve stay below it
 IMAGE_VARIANCE = 0.12  # in squared widths: below it four images are exact to 1e-7, and above it five cosines are
 COSINES = 5
 
@@ -93,4 +95,13 @@ def fit_bumps(points: Array, spacing: Array, log_values: Array, log_density: Log
 
     weights = lax.scan(correct, 1 / totals, length=corrections)[0]
     ripple = 1 + 2 * np.exp(-2 * (np.pi * WINDOW) ** 2)  # the points lie on its crests
-    return Bumps(level + jnp.log(ripple * weights) - largest, mean, variance)
+    log_mass = jnp.log(ripple * weights) - largest
+
+    # A curve may peak far above every known value, between the points or beyond them. That is right for a narrow
+    # normal curve, whose bend is the same at the neighbours. At a kink it is an artefact, which a search would seek.
+    rise = log_mass - jnp.log(2 * np.pi * variance) / 2
+    uneven = jnp.pad(jnp.diff(bend[:, 1:-1]) ** 2, [(0, 0), (2, 2)], mode="edge")
+    doubt = DOUBT * jnp.sqrt(uneven[:, 1:] + uneven[:, :-1] + (1e-15 / window) ** 2) / (jnp.abs(bend) + 1 / window)
+    doubt *= 1 + jnp.abs(mean - points) / spacing
+    excess = rise * jnp.where(doubt < 1, doubt, 1.0) - FREE_RISE
+    return Bumps(level + log_mass - jnp.where(excess > 0, excess, 0.0), mean, variance)

@@ -21,7 +21,7 @@ from jaxphylo.models.reconstruction import ChainReconstruction, Reconstruction
 
 GROWTH = 1.5  # of the points per node with each refinement, which about doubles the cost
 POINTS = 28  # per node: enough for states whose rates differ tenfold
-SMALL_TREE_POINTS = 48  # enough for a thousandfold, which only few tips leave plausible, and cheap on them
+SMALL_TREE_POINTS = 48  # few tips leave a thousandfold plausible, and more points are cheap on them
 SMALL_TREE = 70
 REACH = 6.0  # in standard deviations; it grows with refinement, so that the check sees too short a reach
 TIP_HISTORIES = 10  # tip edges are cheap, and an exact value can put them far into a tail
@@ -52,7 +52,9 @@ class NodeModel(GriddedModel):
 
     @property
     def _points(self) -> int:
-        return round((SMALL_TREE_POINTS if self.tree.n_tips <= SMALL_TREE else POINTS) * self._fineness)
+        if self.tree.n_tips > SMALL_TREE:
+            return round(POINTS * self._fineness)
+        return POINTS if self._is_survey else round(SMALL_TREE_POINTS * self._fineness)
 
     @property
     def levs(self) -> int | None:
