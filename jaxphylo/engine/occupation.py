@@ -46,6 +46,8 @@ def gauss_rule(rule: Rule, size: int) -> Rule:
     total = weight.sum(-1, keepdims=True)
     weight = weight / total
     mean = (weight * rule.level).sum(-1, keepdims=True)
+    if size == 1:
+        return Rule(largest + jnp.log(total), mean)
     level = rule.level - mean
 
     def recur(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
@@ -85,11 +87,11 @@ class Occupation(NamedTuple):
         ticks = np.arange(STENCIL)
         apart = ticks[:, None] - ticks
         factors = ((inside - first)[:, None, None] - ticks) / np.where(apart, apart, 1)
-        lagrange = jnp.where(apart, factors, 1.0).prod(-1)[:, :, None, None, None]
+        lagrange = jnp.where(apart, factors, 1.0).prod(-1)
+        by_octave = (lagrange[..., None] * ((first[:, None] + ticks)[..., None] == np.arange(octaves))).sum(1)
 
         def read(table: Array) -> Array:
-            near = table[first[:, None] + ticks]  # differences leave LOG_ZERO as it is
-            return near[:, 0] + (lagrange * (near - near[:, :1])).sum(1)
+            return jnp.tensordot(by_octave, table, 1)  # a gather's derivative would be a loop over the edges
 
         # A rule's total is smoother in time than its parts are.
         totals = log_sum(self.changed.log_weight, -1)[..., None]
