@@ -51,18 +51,18 @@ from .report.rate_plots import plot_rates as plot_rates
 from .report.tree_plots import plot_ancestral as plot_ancestral
 from .report.tree_plots import plot_facing as plot_facing
 from .report.tree_plots import plot_history as plot_history
+from .results.adequacy import Adequacy as Adequacy
+from .results.adequacy import adequacy as adequacy
 from .results.correlation import CorrelationTest as CorrelationTest
-from .results.pagel import PagelTest as PagelTest
 from .results.correlation import correlation_test as correlation_test
-from .results.pagel import pagel_test as pagel_test
 from .results.fits import Fit as Fit
 from .results.fits import Posterior as Posterior
 from .results.fits import fit as fit
 from .results.fits import load_fit as load_fit
 from .results.fits import posterior as posterior
-
-__version__: str
-from .results.adequacy import Adequacy as Adequacy
-from .results.adequacy import adequacy as adequacy
+from .results.pagel import PagelTest as PagelTest
+from .results.pagel import pagel_test as pagel_test
 from .results.tree_tests import TreeTests as TreeTests
 from .results.tree_tests import association_on_trees as association_on_trees
+
+__version__: str

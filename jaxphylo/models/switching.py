@@ -198,6 +198,7 @@ def add_speed_classes(declared: Declaration, switching: Switching) -> Switching:
     declared.add(ratio, *(replace(scales.parameter(f"q_class_{pair}", "rate"), prior=prior) for pair in ("A_B", "B_A")))
     same = {"speed_ratio": 1.0, "q_class_A_B": scales.rate, "q_class_B_A": scales.rate}
     declared.nested.append(Restriction(same))
+    declared.legend += " Hidden class B is speed_ratio times as fast as A, and the rates are their geometric mean."
     declared.methods.append("Two hidden rate classes (Beaulieu et al. 2013) scaled all of these rates.")
     return replace(switching, hidden=first)
 

@@ -113,6 +113,7 @@ def _rates_figure(fit: Estimate, band: Draws | bool) -> Figure:
         caption = "Rates of change" + f", with 95% {kind} intervals" * bool(band) + "."
     else:
         caption = f"Rates of change against {model.axis}" + f", with pointwise 95% {kind} bands" * bool(band) + "."
+        caption += " Each is the geometric mean of two hidden classes' rates." * (model.switching.hidden is not None)
         caption += f" Below them, the tips in each state by their {model.axis}." * bool(model.predictors)
     return Figure(_picture(lambda: plot_rates(fit, band=band), "svg"), caption)
 

@@ -1,5 +1,6 @@
 """Rates against the trait that they depend on, and the likelihood against the grid."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -25,11 +26,13 @@ from jaxphylo.report.style import PALETTE, colours, finish, literal, new_axes
 _BAND_DRAWS = 2000
 _WIDEST_LINEAR = 30.0  # the ratio of the highest to the typical rate, above which the axis is logarithmic
 _DECADES = 6  # that a logarithmic axis shows, at most
-_LEAST_CHANGES = 0.1  # on the whole tree: the data cannot tell lower rates from 0, so bands are not followed there
+_LEAST_CHANGES = 0.5  # on the whole tree: the data cannot tell lower rates from 0, so bands are not followed there
+_NEGLIGIBLE = 0.01  # of that rate: a curve that never exceeds this is as good as 0
 _MOST_MARKED = 40  # points of a curve that has few, which are each a rate of their own
 _DASHES = ["-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2))]  # tell curves apart without colour
 _MOST_COLUMNS = 4  # of the legend
 _TIP_BINS = 60
+_LABEL_WIDTHS = 76, 36  # characters in a line of the horizontal and the vertical axis's label
 _TIP_ROW, _TIP_GAP = 22.0, 8.0  # in points: the height of each state's histogram, and the space above them
 _LEAST_BAR = 0.07  # of a row, so that a single tip shows among thousands
 _GREY = "0.35"
@@ -97,9 +100,9 @@ def plot_rates(
     around = None if band is False else _band(source, model, band, level, points)
     if model.axis is None:
         return _plot_constants(ax or new_axes((6.4, 1.3 + 0.3 * rates.shape[1])), model, rates[..., 0], around)
-    ax = ax or new_axes((6.4, 4.8))
+    ax = ax or new_axes((6.8, 4.4))
     keys = _plot_curves(ax, model, points, rates, around)
-    log = _set_rate_scale(ax, model, rates, around, log)
+    _set_rate_scale(ax, model, rates, around, log)
     if not model.value_name:
         shown = np.arange(0, len(model.states), -(-len(model.states) // 12))
         ax.set_xticks(shown, [literal(model.states[index]) for index in shown])
@@ -108,7 +111,9 @@ def plot_rates(
         if model.discrete and (values := model.tip_values(theta)) is not None:
             _plot_tips(ax, model, values)
     _legend(ax, keys)
-    return finish(ax, model.axis, "Rate per unit of\nbranch length" + " (log scale)" * log)
+    labels = model.describe_axis(theta), f"Rate of change in {model.trait_names['discrete']}"
+    across, up = (textwrap.fill(str(label), width) for label, width in zip(labels, _LABEL_WIDTHS, strict=True))
+    return finish(ax, across, f"{up}\nper unit of branch length")
 
 
 def _legend(ax: Axes, keys: Sequence[Artist]) -> None:
@@ -132,9 +137,9 @@ def _plot_curves(ax: Axes, model: Model, points: NDArray, rates: NDArray, band: 
         if has_truth:
             ax.plot(points, rates[1, number], color=colour, linestyle="--", linewidth=1.3)
         if band:
-            ax.fill_between(points, *band.limits[:, number], color=colour, alpha=0.15, linewidth=0)
+            ax.fill_between(points, *band.limits[:, number], color=colour, alpha=0.14, linewidth=0)
             # Its edges keep each band's extent plain where bands overlap, and in grey.
-            ax.plot(points, band.limits[:, number].T, color=colour, alpha=0.7, linewidth=0.6)
+            ax.plot(points, band.limits[:, number].T, color=colour, alpha=0.55, linewidth=0.5)
     if has_truth:
         keys.append(Line2D([], [], color=_GREY, linestyle="--", linewidth=1.3, label="generating"))
     if band:
@@ -142,12 +147,11 @@ def _plot_curves(ax: Axes, model: Model, points: NDArray, rates: NDArray, band: 
     return keys
 
 
-def _set_rate_scale(ax: Axes, model: Model, rates: NDArray, band: _Band | None, log: bool | None) -> bool:
-    """Returns whether the axis is logarithmic."""
+def _set_rate_scale(ax: Axes, model: Model, rates: NDArray, band: _Band | None, log: bool | None) -> None:
     highest, least = max(rates.max(), model.declared.scales.rate), _LEAST_CHANGES / model.tree.total_length
     low, high = (band.limits.min(), band.limits.max()) if band else (rates.min(), rates.max())
     if log is None:  # a logarithmic axis would lose a curve that reaches 0, or is all but 0 throughout
-        shows_all = rates.min() > 0 and rates.max(2).min() > least / _WIDEST_LINEAR
+        shows_all = rates.min() > 0 and rates.max(2).min() > least * _NEGLIGIBLE
         log = bool(shows_all and max(high, rates.max()) > _WIDEST_LINEAR * np.median(rates, axis=2).min())
     # A band may have no end, so it can only widen the axis so far.
     if log:
@@ -162,7 +166,6 @@ def _set_rate_scale(ax: Axes, model: Model, rates: NDArray, band: _Band | None, 
         ax.set_ylim(-0.015 * top, top)  # so that a rate of 0 shows
     ax.grid(axis="y", color="0.92", linewidth=0.6)
     ax.set_axisbelow(True)
-    return log
 
 
 def _plot_tips(ax: Axes, model: Model, values: NDArray) -> None:
