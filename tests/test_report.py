@@ -56,7 +56,7 @@ def curve_fit():
     params = {"sig2": 1.0, "a_f": 0.0, "b_f": 2.0, "a_b": -1.0, "b_b": 0.0}
     fit = replace(mk_fit(), model=model, params=params, priors=model.declared.priors, at_bounds={})
     even = norm.ppf((np.arange(2000) + 0.5) / 2000)
-    draws = pd.DataFrame(params, range(2000)).assign(a_f=even, b_b=even)
+    draws = pd.DataFrame(params, range(2000)).assign(a_f=even, b_b=even + 0.1)
     return jp.Posterior(fit, draws, 2000.0, 0.1, True, 2000, 0)
 
 
@@ -89,6 +89,24 @@ def test_users_names_stay_text_and_pruning_is_told(tmp_path):
     assert works(page) == ["Felsenstein 1981", "Lewis 2001"]
 
 
+def test_a_misfit_is_shown_beside_the_result(tmp_path):
+    frozen = replace(mk_fit(), params={"q_a_b": 0.01, "q_b_a": 0.01})
+    frozen.report(tmp_path / "fit.html", maps=0, intervals=False, adequacy=True, seed=2)
+    page, expected = soup(tmp_path / "fit.html"), jp.adequacy(frozen, seed=2).table.loc["changes by parsimony"]
+    data, _, p_value = row(page, "changes by parsimony")
+    assert [float(data), float(p_value)] == pytest.approx(list(expected[["observed", "p_value"]]), rel=5e-3)
+    assert "differ from simulations" in page.select_one(".doubt").text
+    assert "adequacy=True, seed=2)" in page.pre.text
+
+
+def test_the_priors_name_their_partners():
+    model = jp.ContinuousMk(TREE)
+    priors = {name: prior for name, prior in model.declared.priors.items() if name != "q1_b"}
+    told = findings.priors(replace(mk_fit(), model=model, priors=priors)).cells["prior"]
+    assert f"correlated {priors['q0_f'].correlation:.2g} with q1_f" in told["q0_f"] and "with q0_f" in told["q1_f"]
+    assert "correlated" not in told["q0_b"]
+
+
 def test_a_tests_page(tmp_path):
     test = jp.pagel_test(TREE, TRAITS["x"], TRAITS["z"], progress=False)
     test.report(tmp_path / "test.html", maps=0, intervals=False)
@@ -104,7 +122,7 @@ def test_the_words_follow_the_draws():
     posterior = curve_fit()
     rises, unsettled = findings.in_words(posterior.fit, posterior)
     assert "a → b" in rises and "faster at high y (probability above 0.99)" in rises
-    assert "do not settle" in unsettled and "0.50" in unsettled
+    assert "do not settle" in unsettled and "0.54" in unsettled
     assert "failed their checks" not in posterior._repr_html_()
     assert "failed their checks" in replace(posterior, reliable=False)._repr_html_()
     assert "did not converge" in replace(mk_fit(), converged=False)._repr_html_()

@@ -83,11 +83,11 @@ def printing(given: Any) -> Iterator[Printout]:
             click.echo(json.dumps(_plain(out.data), allow_nan=False) if given.as_json else text)
 
 
-def save_report(result: Any, given: Any) -> None:
+def save_report(result: Any, given: Any, **options: Any) -> None:
     import matplotlib  # slow to import, and needed only here
 
     matplotlib.use("agg")
-    result.report(given.report, seed=given.seed, command=click.get_current_context().meta["command"])
+    result.report(given.report, seed=given.seed, command=click.get_current_context().meta["command"], **options)
 
 
 def save_picture(draw: Any, path: str) -> None:

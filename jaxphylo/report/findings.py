@@ -131,8 +131,17 @@ def parameters(fit: Estimate, draws: Draws | None, profiles: pd.DataFrame | None
 
 
 def priors(fit: Estimate) -> Table:
-    cells = pd.DataFrame({"prior": {name: prior_in_words(prior) for name, prior in fit.priors.items()}})
-    return Table("Priors.", cells.rename_axis("parameter"), words=True)
+    names = fit.model.names
+    partners = {name: names[names.index(name) + prior.partner] for name, prior in fit.priors.items() if prior.partner}
+    paired = {name: other for name, other in partners.items() if partners.get(other) == name}
+    cells = {name: prior_in_words(prior, paired.get(name)) for name, prior in fit.priors.items()}
+    return Table("Priors.", pd.DataFrame({"prior": cells}).rename_axis("parameter"), words=True)
+
+
+def adequacy(table: pd.DataFrame, replicates: int) -> Table:
+    ends = [_between(lower, upper) for lower, upper in zip(table["lower"], table["upper"], strict=True)]
+    cells = {"data": table["observed"].map(number), "95% of simulations": ends, "p": table["p_value"].map(number)}
+    return Table(f"The data beside {replicates:,} simulations from the fit.", pd.DataFrame(cells), words=True)
 
 
 def comparison(table: pd.DataFrame, fits: Mapping[str, Estimate]) -> Table:
@@ -140,6 +149,7 @@ def comparison(table: pd.DataFrame, fits: Mapping[str, Estimate]) -> Table:
         {
             _HEADINGS.get(name, name): [number(value, _FORMATS.get(name, ".3g")) for value in column]
             for name, column in table.items()
+            if not (column.dtype == bool and column.all())  # these would only widen it
         },
         table.index,
     )

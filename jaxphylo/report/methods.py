@@ -113,6 +113,10 @@ def of_maps(count: int, from_draws: bool) -> str:
     return f"We drew {count:,} stochastic maps (Huelsenbeck et al. 2003) {where}."
 
 
+def of_adequacy(replicates: int) -> str:
+    return f"We checked the model by comparing statistics of the data with those of {replicates:,} simulations from it."
+
+
 def of_comparison(fits: Mapping[str, Estimate], described: Estimate) -> str:
     """Names each model, with the works that it needs beyond those of the one described."""
     known, names = citations(" ".join(_assumptions(described.model))), []
@@ -122,15 +126,17 @@ def of_comparison(fits: Mapping[str, Estimate], described: Estimate) -> str:
     return f"We compared {len(fits)} models by AIC (Akaike 1974): {'; '.join(names)}."
 
 
-def prior_in_words(prior: Prior) -> str:
+def prior_in_words(prior: Prior, partner: str | None = None) -> str:
     if prior.transform == "linear":
         text = f"normal, with mean {prior.centre:.4g} and sd {prior.scale * prior.sd:.4g}"
     elif prior.transform == "log":
         text = f"log-normal, with its peak at {prior.centre + prior.scale:.4g} and sd {prior.sd:.3g} in the logarithm"
     else:
         text = f"normal in asinh((value − {prior.centre:.4g}) / {prior.scale:.4g}), with sd {prior.sd:.3g}"
+    if partner:
+        text += f"; correlated {prior.correlation:.2g} with {partner}"
     if prior.lower_tail:
-        text += f"; below the peak, Student's with {prior.lower_tail:g} degrees of freedom"
+        text += f"; {'their mean has' if partner else 'with'} Student's lower tail ({prior.lower_tail:g} df)"
     terms = {name: weight for name, weight in prior.weights.items() if abs(weight) > 1e-12}
     if len(terms) > 1:
         return f"on {' + '.join(f'{weight:.4g}·{name}' for name, weight in terms.items())}: {text}"

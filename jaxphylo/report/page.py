@@ -47,6 +47,17 @@ class Test(Protocol):
     def draws(self) -> Draws | None: ...
 
 
+class Check(Protocol):
+    """What a page needs of a check of adequacy."""
+
+    @property
+    def table(self) -> pd.DataFrame: ...
+    @property
+    def simulated(self) -> pd.DataFrame: ...
+    @property
+    def advice(self) -> list[str]: ...
+
+
 @dataclass(frozen=True)
 class Request:
     """The arguments of a `report` method, checked before any work."""
@@ -56,6 +67,7 @@ class Request:
     intervals: bool = True
     seed: int = 0
     command: str | None = None
+    adequacy: bool = False
 
     def __post_init__(self) -> None:
         target = Path(self.path).expanduser()
@@ -69,7 +81,8 @@ class Request:
 
     def python(self, result: str) -> str:
         """The call that makes this request. It leaves out the user's folders, since reports are passed on."""
-        changed = [name for name in ("maps", "intervals", "seed") if getattr(self, name) != getattr(Request, name)]
+        names = "maps", "intervals", "adequacy", "seed"
+        changed = [name for name in names if getattr(self, name) != getattr(Request, name)]
         keywords = "".join(f", {name}={getattr(self, name)}" for name in changed)
         return f"{result}.report({reproduce.source(Path(self.path).name)}{keywords})"
 
@@ -153,6 +166,8 @@ def _about_fit(fit: Estimate, draws: Draws | None) -> dict[str, Any]:
         "parameters": findings.parameters(fit, draws),
         "status": status(fit, draws),
         "test": None,
+        "adequacy": None,
+        "advice": [],
     }
 
 
@@ -205,12 +220,14 @@ def _write(
     write_text(request.path, page)
 
 
-def write_fit(request: Request, fit: Estimate, draws: Draws | None) -> None:
-    """Without draws, intervals and bands come from the profile."""
-    result = "fit" if draws is None else "posterior"
-    sampling = [f"posterior = jp.posterior(fit, draws={len(draws.draws)}, seed={draws.seed})"] if draws else []
-    code = "\n".join([reproduce.of_fit(fit), *sampling, request.python(result)])
-    _write(request, fit, draws, _about_fit(fit, draws), [], code)
+def write_fit(request: Request, fit: Estimate, draws: Draws | None, check: Check | None, result: str) -> None:
+    """Without draws, intervals and bands come from the profile. `result` is the Python for what was asked to report."""
+    about, sentences = _about_fit(fit, draws), []
+    if check:
+        about |= {"adequacy": findings.adequacy(check.table, len(check.simulated)), "advice": check.advice}
+        about["doubts"] += ["The data differ from simulations of this model. See the diagnostics."] * bool(check.advice)
+        sentences.append(methods.of_adequacy(len(check.simulated)))
+    _write(request, fit, draws, about, sentences, f"{reproduce.of_fit(fit)}\n{request.python(result)}")
 
 
 def write_test(request: Request, test: Test, code: str) -> None:

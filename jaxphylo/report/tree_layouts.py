@@ -60,6 +60,7 @@ class Canvas:
     """One tree on one pair of axes. Times are distances from the root."""
 
     spacing: float  # between neighbouring tips
+    inked = 0.6  # the share of that space which a tip's branch fills
 
     def __init__(self, tree: Tree, ax: Axes | None, names: bool) -> None:
         self.tree, self.rows = tree, _rows(tree)
@@ -119,16 +120,17 @@ class Canvas:
         segments += list(np.stack([points[onward], points[onward + 1]], 1))
         drawn = np.append(first, onward)
         # On a large tree, the branches of large clades have room to be thicker.
-        clade, thin = np.ptp(tree.tip_span, axis=1)[node[drawn]] + 1, 0.6 * self.spacing
+        clade, thin = np.ptp(tree.tip_span, axis=1)[node[drawn]] + 1, self.inked * self.spacing
         widths = np.clip(thin * clade**0.5, 0.25, np.clip(thin, 1.4, 3))
         lines = LineCollection(segments, colors=colour[drawn], linewidths=widths, capstyle="projecting")
         lines.set_rasterized(len(segments) > _MOST_VECTOR_LINES)
         self.ax.add_collection(lines)
 
     def pies(self, nodes: NDArray, probabilities: NDArray, palette: NDArray) -> None:
-        """`probabilities` is (all nodes, states). Pies shrink when they are many."""
+        """`probabilities` is (all nodes, states). Pies shrink when they are many, but less so for large clades."""
         tree = self.tree
-        inner = np.clip(1.1 * self.spacing * tree.n_nodes / max(len(nodes), 1), 3, 10)
+        room = self.spacing * tree.n_nodes / max(len(nodes), 1)
+        inner = np.clip(room * np.sqrt(np.ptp(tree.tip_span, axis=1) + 1), 2.5, 10)
         diameters = np.where(np.arange(tree.n_nodes) < tree.n_tips, np.clip(0.8 * self.spacing, 1, 6), inner)
         pie, state = np.nonzero(probabilities[nodes] > _THINNEST_WEDGE)
         node = nodes[pie]
@@ -137,9 +139,10 @@ class Canvas:
             Path.unit_circle() if share > 1 - _THINNEST_WEDGE else Path.wedge(360 * (end - share), 360 * end)
             for share, end in zip(shares, ends, strict=True)
         ]
+        outlines = diameters[nodes] / 20
         for paths, at, look in (
             (wedges, node, {"facecolors": palette[state], "linewidths": 0}),
-            ([Path.unit_circle()], nodes, {"facecolors": "none", "edgecolors": "k", "linewidths": inner / 25}),
+            ([Path.unit_circle()], nodes, {"facecolors": "none", "edgecolors": "k", "linewidths": outlines}),
         ):
             offsets = self.place(tree.depth[at], self.rows[at])
             drawn = PathCollection(paths, (diameters[at] / 2) ** 2, offsets=offsets, zorder=3, clip_on=False, **look)
@@ -183,11 +186,13 @@ def _widest(names: list[str]) -> float:
 
 
 class Fan(Canvas):
+    inked = 0.4  # branches draw together towards the centre
+
     @staticmethod
     def page(tree: Tree, names: list[str]) -> tuple[float, float]:
         radius = _SMALLEST_TYPE * (len(names) / _TYPE_PER_ROW / (2 * np.pi - _GAP) + _widest(names))
         width = float(np.clip(2 * radius / 72 + 0.5, 7, _WIDEST_FAN))
-        return width, width + 0.7
+        return width, width + 0.8
 
     def _angle(self, row: Any) -> Any:
         return _GAP / 2 + (2 * np.pi - _GAP) * (row + 0.5) / self.tree.n_tips
@@ -209,7 +214,8 @@ class Fan(Canvas):
         self._radius, self._type = outer - size * widest * bool(self.names) - 4, size
         self.spacing = self._radius * turn
         reach = self.tree.height * outer / self._radius
-        self.ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
+        # Unless the square keeps to the top, the layout leaves too little room for the key above it.
+        self.ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal", anchor="N")
         self.ax.set_axis_off()
 
     def _write_names(self, size: float) -> None:

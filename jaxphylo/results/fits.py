@@ -14,6 +14,7 @@ from jaxphylo.models.base import Model
 from jaxphylo.models.priors import Prior
 from jaxphylo.report import page
 from jaxphylo.report.summary import summary
+from jaxphylo.results.adequacy import adequacy as check_adequacy
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -79,6 +80,7 @@ class Fit(Estimate):
         *,
         maps: int = page.MAPS,
         intervals: bool = True,
+        adequacy: bool = False,
         seed: int = 0,
         command: str | None = None,
     ) -> None:
@@ -89,11 +91,13 @@ class Fit(Estimate):
             maps: how many stochastic maps colour the tree; 0 leaves it out.
             intervals: whether to find intervals and bands: from the posterior of a penalised fit, and otherwise from
                 the profile likelihood.
-            seed: of the posterior draws and the maps.
+            adequacy: whether to add the check of `adequacy` to the diagnostics.
+            seed: of the posterior draws, the maps and that check.
             command: a shell command to show as the way to reproduce the page.
         """
-        request = page.Request(path, maps, intervals, seed, command)
-        page.write_fit(request, self, posterior(self, seed=seed) if intervals and self.penalised else None)
+        request = page.Request(path, maps, intervals, seed, command, adequacy)
+        draws = posterior(self, seed=seed) if intervals and self.penalised else None
+        page.write_fit(request, self, draws, check_adequacy(self, seed=seed) if adequacy else None, "fit")
 
     def _repr_html_(self) -> str:
         return page.fit_html(self)
@@ -123,16 +127,27 @@ class Posterior(sampling.Draws):
         """
         return Fit.of(self.fit).plot(ax, **{"band": self, **options})
 
-    def report(self, path: FilePath, *, maps: int = page.MAPS, seed: int = 0, command: str | None = None) -> None:
+    def report(
+        self,
+        path: FilePath,
+        *,
+        maps: int = page.MAPS,
+        adequacy: bool = False,
+        seed: int = 0,
+        command: str | None = None,
+    ) -> None:
         """Write the fit's web page (see `Fit.report`), with intervals, bands and maps from these draws.
 
         Args:
             path: the file, ending in .html.
             maps: how many stochastic maps colour the tree; 0 leaves it out.
-            seed: of the maps.
+            adequacy: whether to add the check of `adequacy` to the diagnostics.
+            seed: of the maps and that check.
             command: a shell command to show as the way to reproduce the page.
         """
-        page.write_fit(page.Request(path, maps, True, seed, command), self.fit, self)
+        request = page.Request(path, maps, True, seed, command, adequacy)
+        python = f"jp.posterior(fit, draws={len(self.draws)}, seed={self.seed})"
+        page.write_fit(request, self.fit, self, check_adequacy(self, seed=seed) if adequacy else None, python)
 
     def _repr_html_(self) -> str:
         return page.fit_html(self.fit, self)
