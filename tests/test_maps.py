@@ -1,6 +1,7 @@
 """Sets of maps: their summaries, files and pictures, against histories small enough to count by hand."""
 
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -48,6 +49,13 @@ def test_summaries_by_hand():
     shares, values = MAPS.at(np.array([FORK] * 3), np.array([0.1, 0.5, 0.9]))
     assert shares[:, 1].tolist() == [0, 0.5, 1] and values == pytest.approx([0.3, 1.5, 2.7])
     assert jp.plot_changes(MAPS, slices=2).patches[1].get_data().values.tolist() == [1, 0.5]
+
+
+def test_an_edge_of_length_zero_keeps_its_own_value():
+    (tree,) = parse_trees("((a:0,b:1):3,d:4);")
+    path = EARLY.path.copy()
+    path.loc[:1, ["time", "value"]] = 3.0, 7.0
+    assert replace(EARLY, tree=tree, path=path).at(np.zeros(3, int), np.array([0, 0.5, 1]))[1].tolist() == [7, 7, 7]
 
 
 def test_simmap_lists_each_edge_from_its_younger_end(tmp_path):

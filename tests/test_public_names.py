@@ -14,7 +14,7 @@ import jaxphylo as jp
 
 ROOT = Path(__file__).parents[1]
 # Users call these classes' methods. Those of models and rate functions are mostly for the layers above them.
-RESULTS = [jp.Fit, jp.Posterior, jp.CorrelationTest, jp.PagelTest]
+RESULTS = [jp.Fit, jp.Posterior, jp.CorrelationTest, jp.PagelTest, jp.TreeTests, jp.Adequacy]
 METHODS = {
     f"{kind.__name__}.{name}": method
     for kind in RESULTS
@@ -35,7 +35,8 @@ def arguments(thing):
 def test_every_public_name_documents_its_arguments():
     gaps = {}
     for name, thing in PUBLIC.items():
-        text = inspect.cleandoc(thing.__doc__ or "")
+        # A method may leave its docstring to the one that it overrides, but a class needs its own.
+        text = inspect.cleandoc((thing.__doc__ if inspect.isclass(thing) else inspect.getdoc(thing)) or "")
         section = re.split(r"^(?:Args|Attributes):$", text, maxsplit=1, flags=re.MULTILINE)[1:]
         listed = re.findall(r"^    \*{0,2}(\w+):", "".join(section), re.MULTILINE)
         missing = [argument for argument in arguments(thing) if argument not in ("self", *listed)]

@@ -6,7 +6,7 @@ from cases import SIGMOID, awkward, slow
 
 import jaxphylo as jp
 
-BINS, MAPS = 300, 1000
+BINS, MAPS = 160, 1000
 CLASSES = {"speed_ratio": 10.0, "q_class_A_B": 0.5, "q_class_B_A": 0.2}
 
 
@@ -30,10 +30,9 @@ def test_the_following_grid_agrees_with_a_fine_fixed_one(options, more):
     found, expected = (jp.ancestral_states(one, params) for one in (model, fixed))
     values = ["mean", "lower", "upper"]
     changes = jp.expected_changes(fixed, params).to_numpy()
-    print((found - expected if 0 else found[["P(1)", *values]] - expected[["P(1)", *values]]).abs().max().to_dict(), changes.ravel(), jp.expected_changes(model, params).to_numpy().ravel())
-    assert found["P(1)"].to_numpy() == pytest.approx(expected["P(1)"].to_numpy(), abs=0.005)
-    assert found[values].to_numpy() == pytest.approx(expected[values].to_numpy(), abs=0.05)
-    assert jp.expected_changes(model, params).to_numpy() == pytest.approx(changes, rel=0.01)
+    assert found["P(1)"].to_numpy() == pytest.approx(expected["P(1)"].to_numpy(), abs=0.001)
+    assert found[values].to_numpy() == pytest.approx(expected[values].to_numpy(), abs=0.015)
+    assert jp.expected_changes(model, params).to_numpy() == pytest.approx(changes, rel=0.001)
 
     maps = jp.stochastic_maps(model, params, maps=MAPS)
     counts = maps.totals().to_numpy()[:, :2]

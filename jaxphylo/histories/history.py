@@ -52,6 +52,7 @@ class History:
         tree = self.tree
         top = tree.depth[tree.parent[edge]]
         passed = np.clip((time - top) / np.maximum(tree.depth[edge] - top, 1e-300), 0, 1)
+        passed[edge != np.append(edge[1:], -1)] = 1  # even on an edge of length 0
         # All edges on one line, with gaps between them.
         known, wanted = np.maximum.accumulate(2 * edge + passed), 2 * node + share
         return state[np.searchsorted(known, wanted, "right") - 1], np.interp(wanted, known, self.path["value"])
