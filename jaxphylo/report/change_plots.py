@@ -1,9 +1,11 @@
 """The changes in a set of maps, against time."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patches import Patch
 
 from jaxphylo.histories.history import History
 from jaxphylo.histories.maps import Maps
@@ -37,14 +39,16 @@ def plot_changes(
     maps = Maps(maps)
     table, (ticks, labels, title) = maps.through_time(slices, level), time_ticks(maps.tree, time_axis, unit)
     *kinds, pooled = table.index.unique("change")
-    ax = ax or new_axes((6.4, 4))
+    ax, keys = ax or new_axes((6.4, 4)), []
     for kind, colour, dashes in zip(kinds if 0 < len(kinds) <= len(_DASHES) else [pooled], PALETTE, _DASHES):  # noqa: B905
         rows = table.loc[kind]
         edges = np.append(rows["start"], maps.tree.height)
         mean, lower, upper = (rows[name] / (rows["length"] if rate else 1) for name in ("mean", "lower", "upper"))
         ax.stairs(upper, edges, baseline=lower, fill=True, color=colour, alpha=0.18, linewidth=0)
-        ax.stairs(mean, edges, baseline=None, color=colour, linestyle=dashes, linewidth=1.8, label=literal(kind))
+        look: dict[str, Any] = {"color": colour, "linestyle": dashes, "linewidth": 1.8, "zorder": 2}
+        keys.append(ax.stairs(mean, edges, baseline=None, label=literal(kind), **look))
     ax.set_xticks(ticks, labels)
     ax.set(xlim=(0, maps.tree.height), ylim=(0, None))
-    ax.legend(title=literal(maps[0].names[0]), frameon=False)
+    band = Patch(color="0.88", linewidth=0, label=f"{100 * level:g}% of maps")
+    ax.legend(handles=[*keys, band], title=literal(maps[0].names[0]), frameon=False)
     return finish(ax, title, "Changes per unit of branch length" if rate else "Changes per slice of time")

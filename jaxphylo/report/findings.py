@@ -119,7 +119,7 @@ def weights(fit: Estimate, draws: Draws | None) -> Table:
 
 def parameters(fit: Estimate, draws: Draws | None, profiles: pd.DataFrame | None = None) -> Table:
     cells = pd.DataFrame({"estimate": {name: number(value, ".4g") for name, value in fit.params.items()}})
-    for kind, ends in (("credible", draws and draws.intervals()), ("confidence", profiles)):
+    for kind, ends in (("credible", draws.intervals() if draws else None), ("confidence", profiles)):
         if ends is not None:
             free = [name for name in ends.index if name not in fit.constraints.fixed]
             cells[f"95% {kind} interval"] = pd.Series(

@@ -9,7 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.transforms import Affine2D, ScaledTranslation, blended_transform_factory
+from matplotlib.transforms import Affine2D, blended_transform_factory
 from numpy.typing import NDArray
 from scipy.special import betainc
 
@@ -21,7 +21,7 @@ from jaxphylo.inference.many import ManyFits
 from jaxphylo.inference.sampling import Draws, draw
 from jaxphylo.inference.uncertainty import plausible_parameters
 from jaxphylo.models.base import Model, Params
-from jaxphylo.report.style import PALETTE, colours, finish, literal, new_axes
+from jaxphylo.report.style import PALETTE, colours, finish, inches_from, literal, new_axes
 
 _BAND_DRAWS = 2000
 _WIDEST_LINEAR = 30.0  # the ratio of the highest to the typical rate, above which the axis is logarithmic
@@ -180,7 +180,7 @@ def _plot_tips(ax: Axes, model: Model, values: NDArray) -> None:
         ]
     )
     height = _TIP_ROW * min(len(counts), 2 + len(counts) / 3)
-    in_points = Affine2D().scale(1 / 72) + ax.figure.dpi_scale_trans + ScaledTranslation(0, 0, ax.transAxes)
+    in_points = Affine2D().scale(1 / 72) + inches_from(ax, 0, 0)
     below = blended_transform_factory(ax.transAxes, in_points)
     strip = ax.inset_axes((0, -height - _TIP_GAP, 1, height), transform=below, sharex=ax, frame_on=False)
     ax.spines["bottom"].set_position(("outward", height + _TIP_GAP))

@@ -26,7 +26,7 @@ def _class(value: Any) -> str:
     """A user's own class, or the public one that built ours."""
     if not type(value).__module__.startswith("jaxphylo."):
         return type(value).__name__
-    return "jp." + next(kind.__name__ for kind in type(value).__mro__ if kind.__name__ in jaxphylo.__all__)
+    return "jp." + next(kind.__name__ for kind in type(value).__mro__ if kind.__name__ in dir(jaxphylo))
 
 
 def source(value: Any) -> str:
@@ -103,7 +103,7 @@ def _fit_settings(fit: Estimate) -> dict[str, Any]:
     own = {name: fit.priors.get(name) for name in usual | fit.priors if fit.priors.get(name) != usual.get(name)}
     settings: dict[str, Any] = {"prior": own if fit.priors else None} if own else {}
     settings |= {name: value for name, value in vars(fit.constraints).items() if value}
-    search = {"seed": 0, "starts": None, "start": [], "optimizer": "lbfgsb"}
+    search: dict[str, Any] = {"seed": 0, "starts": None, "start": [], "optimizer": "lbfgsb"}
     return settings | {
         name: fit.settings[name] for name in search if fit.settings.get(name, search[name]) != search[name]
     }

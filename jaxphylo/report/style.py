@@ -5,6 +5,7 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.transforms import ScaledTranslation, Transform
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 PALETTE = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000"]
@@ -27,6 +28,11 @@ def new_axes(size: tuple[float, float], columns: int = 1) -> Any:
     import matplotlib.pyplot as plt  # chooses a display backend, so only when a figure is needed
 
     return plt.subplots(1, columns, figsize=size, layout="constrained")[1]
+
+
+def inches_from(ax: Axes, x: float, y: float) -> Transform:
+    """Coordinates in inches from a point of the axes, wherever the layout moves them."""
+    return ax.figure.dpi_scale_trans + ScaledTranslation(x, y, ax.transAxes)  # type: ignore[arg-type]
 
 
 def finish(ax: Axes, xlabel: Any, ylabel: Any) -> Axes:

@@ -10,12 +10,11 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.colors import Colormap, LinearSegmentedColormap, ListedColormap, Normalize, is_color_like, to_rgba
 from matplotlib.lines import Line2D
-from matplotlib.transforms import ScaledTranslation
 from numpy.typing import NDArray
 
 from jaxphylo.data.cells import as_label
 from jaxphylo.errors import InputError, listing
-from jaxphylo.report.style import GRADIENT, PALETTE, colours, literal
+from jaxphylo.report.style import GRADIENT, PALETTE, colours, inches_from, literal
 
 _DOUBT = to_rgba("0.78")
 _LIGHTNESS = np.array([0.3, 0.59, 0.11, 0])  # what a grey printer makes of red, green and blue
@@ -44,8 +43,7 @@ def _by_state(states: Sequence[Any], given: Any, defaults: Sequence[Any], option
 def _colour_bar(ax: Axes, title: Any, scale: ScalarMappable) -> Colorbar:
     figure, (width, height, gap) = ax.figure, _BAR
     width = min(width, 0.7 * ax.bbox.width / figure.dpi)
-    inches = figure.dpi_scale_trans + ScaledTranslation(0.5, 1, ax.transAxes)
-    place = ax.inset_axes((-width / 2, gap, width, height), transform=inches)
+    place = ax.inset_axes((-width / 2, gap, width, height), transform=inches_from(ax, 0.5, 1))
     return figure.colorbar(scale, cax=place, orientation="horizontal", ticklocation="top", label=literal(title))
 
 
@@ -87,7 +85,7 @@ class StateColours:
             return
         handles = [Line2D([], [], color=colour, linewidth=4) for colour in [*self.palette, *[_DOUBT] * doubt]]
         labels = [*self.labels, *["uncertain"] * doubt]
-        place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0}
+        place: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0}
         columns = len(labels) if len(labels) <= 4 else -(-len(labels) // 2)
         ax.legend(handles, labels, title=literal(self.title), frameon=False, ncols=columns, **place)
 
@@ -111,7 +109,8 @@ class StateColours:
             # Through a grey as light as the ends' mean, so that the order survives printing in grey.
             grey = (self.palette @ _LIGHTNESS).mean()
             stops = [self.palette[1 - index], (grey, grey, grey, 1), self.palette[index]]
-            ticks = [f"{self.labels[1 - index]}\n0", "0.5", f"{self.labels[index]}\n1"]
+            if not all(label.isdigit() for label in self.labels):  # numbers would pass for probabilities
+                ticks = [f"{self.labels[1 - index]}\n0", "0.5", f"{self.labels[index]}\n1"]
         scale = ScalarMappable(Normalize(0, 1), LinearSegmentedColormap.from_list("probability", stops, _SHADES))
         bar = _colour_bar(ax, "", scale)
         bar.set_label(f"P({literal(self.title)} = {self.labels[index]})")

@@ -95,7 +95,7 @@ class Canvas:
         raise NotImplementedError
 
     def _room(self) -> NDArray:
-        return self.ax.bbox.size * 72 / self.ax.figure.dpi
+        return np.array(self.ax.bbox.size) * 72 / self.ax.figure.dpi
 
     def _guide_to_names(self) -> None:
         tips = _early_tips(self.tree)
@@ -121,7 +121,7 @@ class Canvas:
         drawn = np.append(first, onward)
         # On a large tree, the branches of large clades have room to be thicker.
         clade, thin = np.ptp(tree.tip_span, axis=1)[node[drawn]] + 1, self.inked * self.spacing
-        widths = np.clip(thin * clade**0.5, 0.25, np.clip(thin, 1.4, 3))
+        widths = np.clip(thin * clade**0.5, 0.35, np.clip(thin, 1.4, 3))
         lines = LineCollection(segments, colors=colour[drawn], linewidths=widths, capstyle="projecting")
         lines.set_rasterized(len(segments) > _MOST_VECTOR_LINES)
         self.ax.add_collection(lines)
@@ -206,8 +206,9 @@ class Fan(Canvas):
         return [self.place(at, np.linspace(*rest)) for at, *rest in zip(time, first, last, points, strict=True)]
 
     def _frame(self) -> None:
-        if (engine := self.ax.figure.get_layout_engine()) and len(self.ax.figure.axes) == 1:  # type: ignore[union-attr]
-            engine.execute(self.ax.figure)  # names are sized by the room that the axes will have
+        figure: Any = self.ax.figure
+        if (engine := figure.get_layout_engine()) and len(figure.axes) == 1:
+            engine.execute(figure)  # names are sized by the room that the axes will have
         outer, turn, widest = self._room().min() / 2, (2 * np.pi - _GAP) / self.tree.n_tips, _widest(self.names) + 1
         # Larger names leave a smaller circle, which has less room for names. They get at most half the radius.
         size = min(_LARGEST_TYPE, outer / (1 / (_TYPE_PER_ROW * turn) + widest), outer / 2 / widest)
@@ -221,10 +222,10 @@ class Fan(Canvas):
     def _write_names(self, size: float) -> None:
         rows = np.arange(len(self.names))
         places = self.place(self.tree.height * (1 + min(5, self.spacing) / self._radius), rows)
-        look = {"size": min(size, self._type), "style": "italic", "va": "center", "rotation_mode": "anchor"}
+        look: dict[str, Any] = {"style": "italic", "va": "center", "rotation_mode": "anchor", "in_layout": False}
         for name, (x, y), angle in zip(self.names, places, np.degrees(self._angle(rows)), strict=True):
             side = {"ha": "right", "rotation": angle + 180} if x < 0 else {"ha": "left", "rotation": angle}
-            self.ax.text(x, y, literal(name), in_layout=False, **look, **side)
+            self.ax.text(x, y, literal(name), size=min(size, self._type), **look | side)
 
     def _write_times(self, times: NDArray, labels: list[str], title: str | None) -> None:
         if not title:
@@ -234,6 +235,8 @@ class Fan(Canvas):
         self.ax.plot(times, 0 * times, "|", color="0.3", markersize=3, markeredgewidth=0.6)
         for time, label in zip(times, labels, strict=True):
             self.ax.add_patch(Circle((0, 0), time, fill=False, **_GUIDE))
+            if time * np.sin(_GAP / 2) * self._radius / self.tree.height < size / 4:
+                continue  # the root's branches would cross it
             self.ax.annotate(label, (time, 0), (0, -3), textcoords="offset points", ha="center", va="top", size=size)
         end = self.tree.height, 0
         self.ax.annotate(literal(title), end, (-2, 3), textcoords="offset points", ha="right", va="bottom", size=size)
