@@ -144,7 +144,8 @@ def test_a_fit_holds_one_weight_and_is_saved(tmp_path):
     fit = jp.fit(model, check_grid=False, starts=2)
     assert fit.n_params == 5
     assert "per standard deviation of each predictor" in repr(fit)
-    assert "mass" in fit.plot(band=False).get_xlabel()
+    mass, rain = model.weights(fit.theta[None]).iloc[0]
+    assert f"{mass:+.2f} mass {rain:+.2f} rain" in fit.plot(band=False).get_xlabel()
     assert [trait.name for trait in model.predictors] == ["mass", "rain"]
     assert model.predictors[1].error == pytest.approx(0.5 * GAPS["rain"].notna().to_numpy())
     fit.save(tmp_path / "fit.json")

@@ -95,7 +95,7 @@ def test_a_misfit_is_shown_beside_the_result(tmp_path):
     page, expected = soup(tmp_path / "fit.html"), jp.adequacy(frozen, seed=2).table.loc["changes by parsimony"]
     data, _, p_value = row(page, "changes by parsimony")
     assert [float(data), float(p_value)] == pytest.approx(list(expected[["observed", "p_value"]]), rel=5e-3)
-    assert "differ from simulations" in page.select_one(".doubt").text
+    assert "differ from all simulations" in page.select_one(".doubt").text
     assert "adequacy=True, seed=2)" in page.pre.text
 
 
@@ -196,6 +196,12 @@ def test_the_figure_has_the_band_and_every_tip():
     for bars, state in zip(strip.containers, "ab", strict=True):
         places, heights = np.array([(bar.get_center()[0], bar.get_height()) for bar in bars]).T
         assert np.average(places, weights=heights) == pytest.approx(TRAITS["y"][TRAITS["x"] == state].mean(), abs=0.02)
+
+
+def test_a_steep_curve_does_not_push_a_slow_one_off_the_axis():
+    fit = curve_fit().fit
+    low, high = jp.plot_rates(fit.model, fit.params | {"a_f": 3.0, "b_f": 10.0, "a_b": -3.0}).get_ylim()
+    assert low < np.exp(-3) and high > np.exp(3 + 10 * TRAITS["y"].max())
 
 
 def test_the_axis_is_linear_if_rates_are_alike_or_reach_zero():

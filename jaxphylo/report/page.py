@@ -225,7 +225,9 @@ def write_fit(request: Request, fit: Estimate, draws: Draws | None, check: Check
     about, sentences = _about_fit(fit, draws), []
     if check:
         about |= {"adequacy": findings.adequacy(check.table, len(check.simulated)), "advice": check.advice}
-        about["doubts"] += ["The data differ from simulations of this model. See the diagnostics."] * bool(check.advice)
+        # Among ten statistics one often misfits by chance, so only the extreme case is put beside the result.
+        if check.table["observed"].clip(check.simulated.min(), check.simulated.max()).ne(check.table["observed"]).any():
+            about["doubts"].append("The data differ from all simulations of this model. See the diagnostics.")
         sentences.append(methods.of_adequacy(len(check.simulated)))
     _write(request, fit, draws, about, sentences, f"{reproduce.of_fit(fit)}\n{request.python(result)}")
 

@@ -25,7 +25,7 @@ from jaxphylo.report.style import PALETTE, colours, finish, inches_from, literal
 
 _BAND_DRAWS = 2000
 _WIDEST_LINEAR = 30.0  # the ratio of the highest to the typical rate, above which the axis is logarithmic
-_DECADES = 6  # that a logarithmic axis shows, at most
+_DECADES = 6  # that a logarithmic axis shows, unless more are needed for rates that matter
 _LEAST_CHANGES = 0.5  # on the whole tree: the data cannot tell lower rates from 0, so bands are not followed there
 _NEGLIGIBLE = 0.01  # of that rate: a curve that never exceeds this is as good as 0
 _MOST_MARKED = 40  # points of a curve that has few, which are each a rate of their own
@@ -155,10 +155,10 @@ def _set_rate_scale(ax: Axes, model: Model, rates: NDArray, band: _Band | None, 
         log = bool(shows_all and max(high, rates.max()) > _WIDEST_LINEAR * np.median(rates, axis=2).min())
     # A band may have no end, so it can only widen the axis so far.
     if log:
-        top = 1.5 * np.clip(high, highest, 30 * highest)
+        top = 1.5 * np.clip(high, highest, 10 * highest)
         bottom = min(rates.min() / 1.5, max(low / 1.5, least), top / _WIDEST_LINEAR)
         ax.set_yscale("log")
-        ax.set_ylim(max(bottom, top * 10.0**-_DECADES), top)
+        ax.set_ylim(max(bottom, min(top * 10.0**-_DECADES, least, rates.max(2).min() / 1.5)), top)
         ax.yaxis.set_major_formatter(lambda rate, _: np.format_float_positional(rate, 3, fractional=False, trim="-"))
         ax.yaxis.set_minor_formatter("")
     else:
