@@ -60,6 +60,7 @@ class Canvas:
     """One tree on one pair of axes. Times are distances from the root."""
 
     spacing: float  # between neighbouring tips
+    inked = 0.6  # the share of that space which a tip's branch fills
 
     def __init__(self, tree: Tree, ax: Axes | None, names: bool) -> None:
         self.tree, self.rows = tree, _rows(tree)
@@ -94,7 +95,7 @@ class Canvas:
         raise NotImplementedError
 
     def _room(self) -> NDArray:
-        return self.ax.bbox.size * 72 / self.ax.figure.dpi
+        return np.array(self.ax.bbox.size) * 72 / self.ax.figure.dpi
 
     def _guide_to_names(self) -> None:
         tips = _early_tips(self.tree)
@@ -119,16 +120,17 @@ class Canvas:
         segments += list(np.stack([points[onward], points[onward + 1]], 1))
         drawn = np.append(first, onward)
         # On a large tree, the branches of large clades have room to be thicker.
-        clade, thin = np.ptp(tree.tip_span, axis=1)[node[drawn]] + 1, 0.6 * self.spacing
-        widths = np.clip(thin * clade**0.5, 0.25, np.clip(thin, 1.4, 3))
+        clade, thin = np.ptp(tree.tip_span, axis=1)[node[drawn]] + 1, self.inked * self.spacing
+        widths = np.clip(thin * clade**0.5, 0.35, np.clip(thin, 1.4, 3))
         lines = LineCollection(segments, colors=colour[drawn], linewidths=widths, capstyle="projecting")
         lines.set_rasterized(len(segments) > _MOST_VECTOR_LINES)
         self.ax.add_collection(lines)
 
     def pies(self, nodes: NDArray, probabilities: NDArray, palette: NDArray) -> None:
-        """`probabilities` is (all nodes, states). Pies shrink when they are many."""
+        """`probabilities` is (all nodes, states). Pies shrink when they are many, but less so for large clades."""
         tree = self.tree
-        inner = np.clip(1.1 * self.spacing * tree.n_nodes / max(len(nodes), 1), 3, 10)
+        room = self.spacing * tree.n_nodes / max(len(nodes), 1)
+        inner = np.clip(room * np.sqrt(np.ptp(tree.tip_span, axis=1) + 1), 2.5, 10)
         diameters = np.where(np.arange(tree.n_nodes) < tree.n_tips, np.clip(0.8 * self.spacing, 1, 6), inner)
         pie, state = np.nonzero(probabilities[nodes] > _THINNEST_WEDGE)
         node = nodes[pie]
@@ -137,9 +139,10 @@ class Canvas:
             Path.unit_circle() if share > 1 - _THINNEST_WEDGE else Path.wedge(360 * (end - share), 360 * end)
             for share, end in zip(shares, ends, strict=True)
         ]
+        outlines = diameters[nodes] / 20
         for paths, at, look in (
             (wedges, node, {"facecolors": palette[state], "linewidths": 0}),
-            ([Path.unit_circle()], nodes, {"facecolors": "none", "edgecolors": "k", "linewidths": inner / 25}),
+            ([Path.unit_circle()], nodes, {"facecolors": "none", "edgecolors": "k", "linewidths": outlines}),
         ):
             offsets = self.place(tree.depth[at], self.rows[at])
             drawn = PathCollection(paths, (diameters[at] / 2) ** 2, offsets=offsets, zorder=3, clip_on=False, **look)
@@ -183,11 +186,13 @@ def _widest(names: list[str]) -> float:
 
 
 class Fan(Canvas):
+    inked = 0.4  # branches draw together towards the centre
+
     @staticmethod
     def page(tree: Tree, names: list[str]) -> tuple[float, float]:
         radius = _SMALLEST_TYPE * (len(names) / _TYPE_PER_ROW / (2 * np.pi - _GAP) + _widest(names))
         width = float(np.clip(2 * radius / 72 + 0.5, 7, _WIDEST_FAN))
-        return width, width + 0.7
+        return width, width + 0.8
 
     def _angle(self, row: Any) -> Any:
         return _GAP / 2 + (2 * np.pi - _GAP) * (row + 0.5) / self.tree.n_tips
@@ -201,24 +206,26 @@ class Fan(Canvas):
         return [self.place(at, np.linspace(*rest)) for at, *rest in zip(time, first, last, points, strict=True)]
 
     def _frame(self) -> None:
-        if (engine := self.ax.figure.get_layout_engine()) and len(self.ax.figure.axes) == 1:  # type: ignore[union-attr]
-            engine.execute(self.ax.figure)  # names are sized by the room that the axes will have
+        figure: Any = self.ax.figure
+        if (engine := figure.get_layout_engine()) and len(figure.axes) == 1:
+            engine.execute(figure)  # names are sized by the room that the axes will have
         outer, turn, widest = self._room().min() / 2, (2 * np.pi - _GAP) / self.tree.n_tips, _widest(self.names) + 1
         # Larger names leave a smaller circle, which has less room for names. They get at most half the radius.
         size = min(_LARGEST_TYPE, outer / (1 / (_TYPE_PER_ROW * turn) + widest), outer / 2 / widest)
         self._radius, self._type = outer - size * widest * bool(self.names) - 4, size
         self.spacing = self._radius * turn
         reach = self.tree.height * outer / self._radius
-        self.ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
+        # Unless the square keeps to the top, the layout leaves too little room for the key above it.
+        self.ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal", anchor="N")
         self.ax.set_axis_off()
 
     def _write_names(self, size: float) -> None:
         rows = np.arange(len(self.names))
         places = self.place(self.tree.height * (1 + min(5, self.spacing) / self._radius), rows)
-        look = {"size": min(size, self._type), "style": "italic", "va": "center", "rotation_mode": "anchor"}
+        look: dict[str, Any] = {"style": "italic", "va": "center", "rotation_mode": "anchor", "in_layout": False}
         for name, (x, y), angle in zip(self.names, places, np.degrees(self._angle(rows)), strict=True):
             side = {"ha": "right", "rotation": angle + 180} if x < 0 else {"ha": "left", "rotation": angle}
-            self.ax.text(x, y, literal(name), in_layout=False, **look, **side)
+            self.ax.text(x, y, literal(name), size=min(size, self._type), **look | side)
 
     def _write_times(self, times: NDArray, labels: list[str], title: str | None) -> None:
         if not title:
@@ -228,6 +235,8 @@ class Fan(Canvas):
         self.ax.plot(times, 0 * times, "|", color="0.3", markersize=3, markeredgewidth=0.6)
         for time, label in zip(times, labels, strict=True):
             self.ax.add_patch(Circle((0, 0), time, fill=False, **_GUIDE))
+            if time * np.sin(_GAP / 2) * self._radius / self.tree.height < size / 4:
+                continue  # the root's branches would cross it
             self.ax.annotate(label, (time, 0), (0, -3), textcoords="offset points", ha="center", va="top", size=size)
         end = self.tree.height, 0
         self.ax.annotate(literal(title), end, (-2, 3), textcoords="offset points", ha="right", va="bottom", size=size)
