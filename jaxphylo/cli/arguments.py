@@ -39,9 +39,13 @@ def rate(text: str) -> Any:
 
 def settings(given: Any) -> dict[str, Any]:
     """The model's keywords that were given."""
-    names = "root levs scheme device states unmatched degree rates classes motion dependent limits"
+    names = "root levs scheme device states unmatched degree jumps gamma rates classes motion dependent limits"
     chosen = {name: value for name in names.split() if (value := getattr(given, name, None)) is not None}
-    if "states" in chosen:
+    if "jumps" in chosen:
+        chosen["jumps"] = [part.strip() for part in chosen["jumps"].split(",")]
+    if ends := re.fullmatch(r"(\d{1,9})\.\.(\d{1,9})", chosen.get("states", "")):
+        chosen["states"] = range(int(ends[1]), int(ends[2]) + 1)
+    elif "states" in chosen:
         chosen["states"] = next(csv.reader([chosen["states"]], skipinitialspace=True))
     if "=" in chosen.get("root", ""):
         chosen["root"] = assignments(chosen["root"].split(","))
@@ -58,9 +62,8 @@ def require_applicable(kind: Any, keywords: Iterable[str]) -> None:
 
 
 def model(given: Any, tree: Tree, data: dict[str, Any], continuous: bool) -> Any:
-    name = given.model or (
-        "pagel" if "second" in data else "sigmoid" if continuous else "polynomial" if given.degree else "mk"
-    )
+    alone = "polynomial" if given.degree or given.jumps else "mk"
+    name = given.model or ("pagel" if "second" in data else "sigmoid" if continuous else alone)
     keywords = data | settings(given)
     if name not in BY_COMMAND:
         shapes = [rate(part) for part in name.split(",")]

@@ -20,7 +20,7 @@ def group(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of text.")
 seed = click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
-states = click.option("--states", metavar="A,B,...", help="The discrete states, in order.")
+states = click.option("--states", metavar="A,B,...", help="The discrete states, in order; or counts as 1..80.")
 motion = click.option("--motion", type=click.Choice(["bm", "ou"]), help="Of the continuous predictor.  [default: bm]")
 tree_index = click.option("--tree-index", type=click.IntRange(0), help="Which tree of a sample to use, from 0.")
 
@@ -41,6 +41,8 @@ model = group(
     ),
     click.option("--degree", metavar="N[,M]", help="Of the polynomials, forward and backward.  [default: 2]"),
     click.option("--rates", type=click.Choice(["ER", "SYM", "ARD"]), help="Which constant rates are equal."),
+    click.option("--jumps", metavar="double,demi", help="Let a count n also become 2n, or 1.5n."),
+    click.option("--gamma", is_flag=True, default=None, help="Give each edge of mk a gamma-distributed speed."),
     click.option("--classes", type=int, help="Hidden rate classes."),
     click.option("--dependent", type=click.Choice(["neither", "first", "second", "both"]), help="Of Pagel's traits."),
     click.option("--limits", type=float, nargs=2, metavar="LOW HIGH", help="Walls of bounded-bm and fpk."),

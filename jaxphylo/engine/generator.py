@@ -40,6 +40,11 @@ class Generator(NamedTuple):
     def size(self) -> int:
         return self.up.size
 
+    @property
+    def banded(self) -> bool:
+        """Whether a move changes the level by at most one."""
+        return True
+
     def fastest_exit(self) -> Array:
         return -jnp.diagonal(self.switch).min()
 
@@ -50,6 +55,13 @@ class Generator(NamedTuple):
         """I + Q / rate: the non-negative jump matrix of a clock that ticks at `rate`."""
         identity = jnp.eye(len(self.up))[:, :, None]
         return Generator(self.up / rate, self.down / rate, identity + self.switch / rate)
+
+    def moves(self) -> "Generator":
+        """Without the diagonal."""
+        return self._replace(switch=self.switch * (1 - jnp.eye(len(self.up)))[:, :, None])
+
+    def outer(self, left: Array, right: Array) -> "Generator":
+        return band_of_outer(left, right)
 
     def times(self, vectors: Array) -> Array:
         """The product with `vectors` of shape (phases, levels, batch)."""

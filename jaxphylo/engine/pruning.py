@@ -12,13 +12,14 @@ from jax import Array, lax
 from jaxphylo.engine.contour import MOST_EFFORT, Contour
 from jaxphylo.engine.generator import Generator
 from jaxphylo.engine.ladder import Ladder
+from jaxphylo.engine.matrices import Matrices
 from jaxphylo.engine.passes import PEAK, Inside, Outside, Passes
-from jaxphylo.engine.propagator import Method, Propagator, trip_count
+from jaxphylo.engine.propagator import Edges, Method, Propagator, trip_count
 from jaxphylo.engine.schedule import Schedule
 
 
 class Chain(NamedTuple):
-    generator: Generator
+    generator: Any  # a Generator, one that also leaps, or each edge's own Matrices
     tips: Array  # (capacity, phases, levels)
 
 
@@ -47,7 +48,9 @@ class Sweep(NamedTuple):
     by_closing: Any
 
 
-def _propagator(plan: Plan, generator: Generator) -> Propagator:
+def _propagator(plan: Plan, generator: Any) -> Propagator:
+    if isinstance(generator, Matrices):
+        return generator  # type: ignore[return-value]
     if plan.method.propagator == "contour":
         return Contour(generator, plan.schedule)
     return Ladder(generator, plan.schedule, plan.method)
@@ -160,7 +163,7 @@ def root_vectors(plan: Plan, chains: tuple[Chain, ...]) -> tuple[Root, ...]:
 class Posterior(NamedTuple):
     below: Array  # (rows, states) likelihood of the data below each row, up to a factor
     marginals: Array  # (rows, states)
-    by_generator: Generator | None  # derivative of the log-likelihood by each entry of Q
+    by_generator: Any  # derivative of the log-likelihood by each entry of the generator, if tallied
 
 
 def posterior(plan: Plan, chain: Chain, root_weights: Callable[[Root], Array], tally: bool) -> Posterior:
@@ -172,6 +175,27 @@ def posterior(plan: Plan, chain: Chain, root_weights: Callable[[Root], Array], t
     below = messages[plan.schedule.left] * messages[plan.schedule.right]
     by_generator = pruner.propagators[0].gradient(sweep.outside[0].tally) if tally else None
     return Posterior(below, below * sweep.outside[0].cotangents, by_generator)
+
+
+def changes_by_edge(plan: Plan, chain: Chain, root_weights: Callable[[Root], Array], kinds: Generator) -> Array:
+    """(kinds, rows) expected on each row's edge. `kinds` stacks parts of the generator, without their diagonals."""
+    schedule = plan.schedule
+    pruner = _Pruner(plan, (chain,), jax.tree_util.Partial(_fixed_prior, root_weights))
+    sweep = pruner.sweep(tally=False)
+    messages = sweep.inside[0].messages
+    above = sweep.outside[0].cotangents[schedule.parent] * messages[schedule.sibling]
+    below = messages[schedule.left] * messages[schedule.right]
+    below = below / below.max(1, keepdims=True) * PEAK
+    edges = Edges(schedule.length, schedule.reach, pruner.efforts[0])
+
+    def likelihoods(generator: Generator) -> Array:
+        return (above.T * _propagator(plan, generator).forward(below.T, edges)).sum(0)
+
+    def count(kind: Generator) -> Array:
+        total, slope = jax.jvp(likelihoods, (chain.generator,), (kind,))
+        return jnp.where(schedule.length > 0, slope / total, 0.0)
+
+    return lax.map(count, kinds)
 
 
 def _fixed_prior(root_weights: Callable[[Root], Array], roots: tuple[Root, ...]) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from jaxphylo.engine.generator import Generator, band_of_outer
+from jaxphylo.engine.generator import Generator
 
 Count = Array | int
 _COLUMNS = 32
@@ -30,7 +30,7 @@ class BandedSeries:
 
     def apply(self, vectors: Array, ticks: Array, transpose: bool = False) -> Array:
         jumps = self.transposed if transpose else self.jumps
-        start = (vectors * jnp.exp(-ticks)).reshape(*jumps.up.shape, -1)
+        start = (vectors * jnp.exp(-ticks)).reshape(*self.jumps.up.shape, -1)
 
         def add_term(partial: Array, inverse: Array) -> tuple[Array, None]:
             return start + (ticks * inverse) * jumps.times(partial), None
@@ -44,7 +44,7 @@ class BandedSeries:
             return (ticks * inverse) * jumps.times(term), term
 
         terms = lax.scan(
-            next_term, vectors.reshape(*jumps.up.shape, -1), jnp.asarray(1 / np.arange(1, self.terms + 2))
+            next_term, vectors.reshape(*self.jumps.up.shape, -1), jnp.asarray(1 / np.arange(1, self.terms + 2))
         )[1]
         return jnp.tensordot(np.vander(fractions, self.terms + 1, increasing=True), terms, 1)
 
@@ -57,19 +57,24 @@ class BandedSeries:
         fractions = (points + 1) / 2
         right = self._along_edge(self.jumps, vectors, ticks, 1 - fractions)
         left = self._along_edge(self.transposed, cotangents * jnp.exp(-ticks), ticks, np.append(fractions, 1))
-        bands = jax.vmap(band_of_outer)(left[:-1] * weights.reshape(-1, 1, 1, 1) / 2, right)
+        bands = jax.vmap(self.jumps.outer)(left[:-1] * weights.reshape(-1, 1, 1, 1) / 2, right)
         tally = jax.tree.map(lambda so_far, band: so_far + sum_leading(band) @ ticks, tally, bands)
         return left[-1].reshape(vectors.shape), tally
+
+    @property
+    def _farthest(self) -> int:
+        """The levels that the series can cross."""
+        return self.terms if self.jumps.banded else self.jumps.size
 
     def _probes(self) -> NDArray:
         """Columns of the identity, merged where they lie too far apart for the series to mix them."""
         phases, levels = self.jumps.up.shape
-        period = min(levels, 2 * self.terms + 2)
+        period = min(levels, 2 * self._farthest + 2)
         return np.kron(np.eye(phases), np.arange(levels)[:, None] % period == np.arange(period))
 
     def _near(self) -> Array:
         level = jnp.arange(self.jumps.size) % self.jumps.up.shape[1]
-        return jnp.abs(level[:, None] - level) <= self.terms
+        return jnp.abs(level[:, None] - level) <= self._farthest
 
     def matrix(self, ticks: Array) -> Array:
         probes = self._probes()

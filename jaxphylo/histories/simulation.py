@@ -76,8 +76,10 @@ def _time_step(dynamics: Dynamics, height: float, detailed: bool) -> float:
 class _Walker:
     """Arrays have one row per edge and one column per replicate."""
 
-    def __init__(self, dynamics: Dynamics, rng: np.random.Generator, recorder: Recorder | None) -> None:
-        self.dynamics, self.rng, self.recorder = dynamics, rng, recorder
+    def __init__(
+        self, dynamics: Dynamics, speeds: NDArray, rng: np.random.Generator, recorder: Recorder | None
+    ) -> None:
+        self.dynamics, self.speeds, self.rng, self.recorder = dynamics, speeds, rng, recorder
         self.leaving = dynamics.switch.sum(1)
         self.drifts = dynamics.drift is not None and dynamics.drift.any()
 
@@ -103,7 +105,8 @@ class _Walker:
         self, nodes: NDArray, phase: NDArray, value: NDArray, clock: NDArray, time: NDArray, end: NDArray
     ) -> None:
         """Each lineage changes when the rate, summed over time, uses up its exponential `clock`."""
-        point = self._point(value)
+        point, speed = self._point(value), self.speeds[nodes[: len(phase)]]
+        time = time * speed
         if len(self.leaving) == 2 and not self.recorder:
             # Two states forget where they began after 40 changes, so more would only take longer.
             time = np.minimum(time, 40 / np.maximum(self.leaving.sum(0), 1e-300)[point])
@@ -113,7 +116,8 @@ class _Walker:
             left = -clock[due] / self.leaving[phase[due], point[due]]
             phase[due] = choose(self.dynamics.switch[phase[due], :, point[due]], self.rng)
             if self.recorder:
-                self.recorder.add(due[1], nodes[due[0]], end[due[0], 0] - left, phase[due], value[due])
+                when = end[due[0], 0] - left / np.broadcast_to(speed, phase.shape)[due]
+                self.recorder.add(due[1], nodes[due[0]], when, phase[due], value[due])
             clock[due] = self.rng.standard_exponential(len(left)) - self.leaving[phase[due], point[due]] * left
             again = clock[due] < 0
             due = due[0][again], due[1][again]
@@ -190,7 +194,7 @@ def simulate(
     phases, values = np.zeros((tree.n_nodes, replicates), int), np.full((tree.n_nodes, replicates), value)
     phases[-1] = choose(np.tile(chances, (replicates, 1)), rng)
     recorder = Recorder() if history else None
-    _Walker(dynamics, rng, recorder).walk(tree, phases, values)
+    _Walker(dynamics, model.edge_speeds(theta, replicates, rng), rng, recorder).walk(tree, phases, values)
     tips = model.observe(theta, phases[: tree.n_tips].T, values[: tree.n_tips].T, rng)
     states = model.state_of(theta, phases.T, values.T) if model.discrete else None
     return Simulation(model, tips, recorder.histories(model, theta, replicates) if recorder else [], states)

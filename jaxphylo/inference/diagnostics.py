@@ -37,6 +37,7 @@ def diagnose(problem: Problem, theta: NDArray) -> Diagnosis:
         )
     ]
     notes = [*model.notes, *(remark.text for remark in remarks if remark.text)]
+    notes += model.remarks(theta, problem.loglik(theta))
     rates = [item.name for item in space.coordinates if item.kind in ("rate", "pull")]
     if unbounded := [name for name in rates if name in open_above]:
         notes.append(

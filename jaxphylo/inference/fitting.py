@@ -77,10 +77,7 @@ def solve(problem: Problem, options: Options) -> Estimate:
         tasks = [compile_ahead, lambda: search.run(problem, options.starts, given, options.seed)]
         finer, found = in_threads(lambda task: task(), tasks)
         if not np.isfinite(found.best.height):
-            raise InputError(
-                "The likelihood is 0 at every start. Check that the allowed changes, fixed values and root "
-                "can produce the observed states."
-            )
+            raise InputError(f"The likelihood is 0 at every start. {problem.model.why_impossible()}")
         bar.set_description("Checking the peak")
         best, converged = search.settle(problem, found.best)
         grid_error = None

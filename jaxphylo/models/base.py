@@ -338,6 +338,18 @@ class Model:
     def dynamics(self, theta: NDArray, root_value: float) -> Dynamics:
         raise NotImplementedError
 
+    def edge_speeds(self, theta: NDArray, replicates: int, rng: np.random.Generator) -> NDArray:
+        """(nodes, replicates or 1): random factors of the discrete trait's rates on the edge above each node."""
+        return np.ones((self.tree.n_nodes, 1))
+
+    def remarks(self, theta: NDArray, loglik: float) -> list[str]:
+        """What a summary must say about the model at this estimate."""
+        return []
+
+    def why_impossible(self) -> str:
+        """Advice for when the likelihood is 0 at every start."""
+        return "Check that the allowed changes, fixed values and root can produce the observed states."
+
     def observe(self, theta: NDArray, phases: NDArray, values: NDArray | None, rng: Any) -> dict[str, NDArray]:
         """The constructor's data arguments, from simulated phases and values."""
         return {"discrete": np.array(self.states, dtype=object)[self.state_of(theta, phases, values)]}

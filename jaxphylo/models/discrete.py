@@ -1,26 +1,44 @@
 """Models of discrete traits alone (Lewis 2001; Pagel 1994; Beaulieu, O'Meara & Donoghue 2013)."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from jaxphylo.data.states import Discrete
 from jaxphylo.engine.gaussian import reconstruct
-from jaxphylo.engine.generator import Generator
+from jaxphylo.engine.halving import choose
+from jaxphylo.engine.pruning import Plan
 from jaxphylo.engine.runtime import in_float64
 from jaxphylo.errors import InputError, require_choice, require_count
-from jaxphylo.models.base import LANDMARK_SHARES, Dynamics, Model, Params, padded, parsimony_changes, refilled
-from jaxphylo.models.kernels import DiscreteKernel, discrete_generator
-from jaxphylo.models.rates.base import Context
+from jaxphylo.models import coarse
+from jaxphylo.models import gamma as edge_gamma
+from jaxphylo.models import jumps as jumping
+from jaxphylo.models.base import (
+    LANDMARK_SHARES,
+    Dynamics,
+    Model,
+    Params,
+    compiled_tree,
+    padded,
+    parsimony_changes,
+    refilled,
+)
+from jaxphylo.models.kernels import DiscreteKernel, discrete_curves, discrete_generator
+from jaxphylo.models.rates.base import FEW_STARTS, Context
+from jaxphylo.models.reconstruction import Reconstruction
 from jaxphylo.models.switching import Declaration, add_constant_rates, add_directions, add_mk_rates, tying
+
+_LONG_MOVE = 10  # steps on one edge, beyond which it is worth naming as a cause of a zero likelihood
 
 
 class DiscreteModel(Model):
     discrete: Discrete
-    _reach: NDArray | None = None
+    _reach: Any = None  # (nodes,) the levels that the data suggest each edge crosses
 
     @property
     def _shape(self) -> tuple[int, int]:
@@ -38,9 +56,18 @@ class DiscreteModel(Model):
         symmetric = self.switching.constant and (index == index.T).all()
         return bool(symmetric and self.rule.kind in ("flat", "stationary"))
 
+    def _rows(self, plan: Plan) -> NDArray:
+        return compiled_tree(self.tree, plan.method.widest, plan.method.fixed, self._known_nodes)[1]
+
+    def _curves(self, theta: NDArray) -> Any:
+        return discrete_curves(self.switching, theta, self.context, self._shape[1])
+
+    def _generator(self, theta: NDArray, weights: Any = 1.0) -> Any:
+        return discrete_generator(self.switching, theta, self._curves(theta) * weights, self._shape[1])
+
     @in_float64
-    def _matrix(self, theta: NDArray) -> NDArray:
-        return np.asarray(Generator.dense(discrete_generator(self.switching, theta, self.context, self._shape[1])))
+    def _matrix(self, theta: NDArray, weights: Any = 1.0) -> NDArray:
+        return np.asarray(self._generator(theta, weights).dense())
 
     def rate_matrix(self, params: Params) -> pd.DataFrame:
         """Q, with the state left in rows and the state entered in columns."""
@@ -57,6 +84,17 @@ class Mk(DiscreteModel):
     `rates` is "ER" (parameter `q`), "SYM" or "ARD" (`q_<from>_<to>`), or a matrix of indices, where 0
     forbids a change and index i is the parameter `q<i>`. With `classes` above 1, each hidden class A,
     B, ... has its own copy of the rates (`q_A`), and lineages change class at rates `q_class_A_B`.
+
+    Args:
+        tree: the phylogeny.
+        discrete: the trait, by species. Without it, the model can only simulate.
+        rates: which rates are equal.
+        classes: hidden rate classes.
+        gamma: whether each edge draws its own speed from a gamma distribution of mean 1, with the parameter `shape`.
+        root: "flat", "mle", "fitzjohn", "stationary", or a dict of probabilities by state.
+        states: all the states, if some are not observed or their order matters.
+        unmatched: what a tip without a row means: "error", "prune" or "missing".
+        device: "cpu" or "gpu"; by default JAX's own.
     """
 
     command = "mk"
@@ -68,6 +106,7 @@ class Mk(DiscreteModel):
         *,
         rates: Any = "ER",
         classes: int = 1,
+        gamma: bool = False,
         root: Any = "flat",
         states: Any = None,
         unmatched: str = "error",
@@ -79,7 +118,35 @@ class Mk(DiscreteModel):
         self.declared = Declaration(self._scales(parsimony_changes(self.tree, self.discrete) / (len(self.states) - 1)))
         self.switching = add_mk_rates(self.declared, rates, self.states, self.classes)
         self.title = f"Mk, {rates if isinstance(rates, str) else 'indexed'} rates" + hidden_title(self.classes)
+        self.gamma = edge_gamma.checked(gamma)
+        if self.gamma:
+            self.title += ", gamma-distributed speeds"
+            edge_gamma.declare(self.declared)
         self._finish()
+
+    @property
+    def _ignores_root(self) -> bool:
+        """With gamma, a root cuts an edge into two of different speeds."""
+        return not self.gamma and super()._ignores_root
+
+    def _build_kernel(self) -> DiscreteKernel:
+        plain = super()._build_kernel()
+        if not self.gamma:
+            return plain
+        self._require_memory(edge_gamma.cells(plain.plan.schedule.rows, self._shape[0]))
+        return edge_gamma.GammaKernel(**vars(plain))
+
+    def reconstruction(self, theta: NDArray) -> Reconstruction:
+        plain = super().reconstruction(theta)
+        return edge_gamma.GammaReconstruction(**vars(plain)) if self.gamma else plain
+
+    def edge_speeds(self, theta: NDArray, replicates: int, rng: np.random.Generator) -> NDArray:
+        if self.gamma:
+            return edge_gamma.speeds(theta, (self.tree.n_nodes, replicates), rng)
+        return super().edge_speeds(theta, replicates, rng)
+
+    def remarks(self, theta: NDArray, loglik: float) -> list[str]:
+        return edge_gamma.remarks(theta) if self.gamma else []
 
 
 def hidden_title(classes: int) -> str:
@@ -91,10 +158,20 @@ def curve_title(declared: Declaration) -> str:
 
 
 class OrderedMk(DiscreteModel):
-    """Steps between neighbouring states, at rates that vary along the order.
+    """Steps between neighbouring states, at rates that vary along the order, and for counts also jumps.
 
-    With states numbered from 0, the rates i → i+1 (`_f`) and i+1 → i (`_b`) are the rate functions at
-    i + 0.5. `rate` and `degree` are one value or a (forward, backward) pair.
+    With states numbered from 0, the rates i → i+1 (`_f`) and i+1 → i (`_b`) are the rate functions at i + 0.5.
+
+    Args:
+        tree: the phylogeny.
+        discrete: the trait, by species. Without it, the model can only simulate.
+        rate: a rate function, or a (forward, backward) pair.
+        degree: of a polynomial, or a pair.
+        jumps: "double" adds n → 2n at the rate `q_double`, and "demi" adds n → 1.5n at `q_demi`. One or a list.
+        root: "flat", "mle", "fitzjohn", "stationary", or a dict of probabilities by state.
+        states: in order. Counts default to their observed range, and with jumps to one from 1 to well above it.
+        unmatched: what a tip without a row means: "error", "prune" or "missing".
+        device: "cpu" or "gpu"; by default JAX's own.
     """
 
     def __init__(
@@ -104,24 +181,55 @@ class OrderedMk(DiscreteModel):
         *,
         rate: Any = "polynomial",
         degree: Any = 2,
+        jumps: Any = None,
         root: Any = "flat",
         states: Any = None,
         unmatched: str = "error",
         device: str | None = None,
     ) -> None:
         super().__init__("discrete")
-        self.discrete = trait = self.data.discrete(states, "ordered")
+        self.jumps = self.arguments["jumps"] = jumping.checked_kinds(jumps)
+        self.discrete = trait = (
+            jumping.read_counts(self.data, states) if self.jumps else self.data.discrete(states, "ordered")
+        )
         count = len(self.states)
-        level = np.where(trait.informative, trait.table @ np.arange(count) / trait.table.sum(1), np.nan)
+        self._level = level = np.where(trait.informative, trait.table @ np.arange(count) / trait.table.sum(1), np.nan)
         # A little noise keeps one short branch from setting the scale of all rates.
         noise = np.full(len(level), 0.1 * self.tree.total_length / self.tree.n_nodes)
         summary, _ = reconstruct(self.tree.parent, self.tree.length, level, noise)
         self._reach = np.abs(reconstruct(self.tree.parent, self.tree.length, level, 0 * noise)[1])
-        changes = summary.squares / max(summary.contrasts, 1) * self.tree.total_length / 2
-        self.declared = Declaration(self._scales(changes, (0.0, count - 1.0)))
-        self.switching = add_directions(self.declared, rate, degree, ("up", "down"))
+        changes, span = summary.squares / max(summary.contrasts, 1) * self.tree.total_length / 2, (0.0, count - 1.0)
+        leaps = 0.0
+        if self.jumps and self.data.columns:
+            # Nothing in the search then depends on how far the states reach beyond the data.
+            cheapest, lowest = self._parsimony(self.jumps), min(np.nanmin(level), count - 2)
+            changes, leaps = cheapest.steps.sum(), cheapest.jumps.sum()
+            span = (lowest, max(np.nanmax(level), lowest + 1))
+        self.declared = Declaration(self._scales(changes, span))
+        index = add_directions(self.declared, rate, degree, ("up", "down")).index
         self.title, self.axis = f"ordered Mk, {curve_title(self.declared)}", trait.name
+        if self.jumps:
+            self.title += f", jumps ({', '.join(self.jumps)})"
+            jumping.declare(self.declared, self.jumps, self._scales(leaps / len(self.jumps)))
+        self.switching = self.declared.switching(index)
         self._finish()
+
+    def _parsimony(self, kinds: Sequence[str]) -> jumping.Parsimony:
+        return jumping.parsimony(self.tree, self._node_states(), jumping.Jumps.of(kinds, self.states))
+
+    def _build_kernel(self) -> DiscreteKernel:
+        plain = super()._build_kernel()
+        if not self.jumps:
+            return plain
+        by_row = np.tile(plain.plan.schedule.reach, (2 ** len(self.jumps), 1))
+        for reach, kinds in list(zip(by_row, jumping.subsets(self.jumps), strict=True))[1:]:
+            reach[self._rows(plain.plan)] = np.add(*self._parsimony(kinds))
+        return jumping.JumpKernel.of(plain, by_row, jumping.Jumps.of(self.jumps, self.states))
+
+    def _generator(self, theta: NDArray, weights: Any = 1.0) -> Any:
+        if not self.jumps:
+            return super()._generator(theta, weights)
+        return jumping.leaping(jumping.Jumps.of(self.jumps, self.states), self._curves(theta) * weights)
 
     @cached_property
     def context(self) -> Context:
@@ -133,6 +241,22 @@ class OrderedMk(DiscreteModel):
     def _shape(self) -> tuple[int, int]:
         return 1, len(self.states)
 
+    @property
+    def starts(self) -> int:
+        return min(super().starts, FEW_STARTS) if self.jumps else super().starts
+
+    def survey(self) -> Model:
+        seen = np.flatnonzero(self.discrete.informative)
+        points = None if self.jumps else coarse.survey_points(self._level[seen], self._reach[seen], len(self.states))
+        if points is None:
+            return self
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        with jax.enable_x64(True):
+            plan = self._plan(1, len(points), self._reach / coarse.gaps_at(points, self._level, self.tree))
+            twin._kernel = jax.device_put(coarse.CoarseKernel.of(self.kernel, plan, points), self.device)
+        return twin
+
     def rate_points(self) -> NDArray:
         return np.arange(len(self.states) - 1) + 0.5
 
@@ -140,6 +264,63 @@ class OrderedMk(DiscreteModel):
         levels = self.discrete.table[self.discrete.informative].argmax(1)
         below = np.minimum(np.quantile(levels, LANDMARK_SHARES, method="lower"), len(self.states) - 2)
         return {f"{self.states[level]} ↔ {self.states[level + 1]}": level + 0.5 for level in below.tolist()}
+
+    @in_float64
+    def expected_events(self, params: Params) -> pd.DataFrame:
+        """The expected number of steps (`up`, `down`) and of each kind of jump on the edge above each node.
+
+        Rows are node numbers, as in `ancestral_states`.
+
+        Args:
+            params: the parameters, such as `fit.params`.
+        """
+        past: Any = self.reconstruction(self.vector(params))
+        return pd.DataFrame(past.changes_by_curve(), columns=self.declared.labels).rename_axis("node")
+
+    @in_float64
+    def label_changes(self, changes: pd.DataFrame, params: Params, *, seed: int = 0) -> pd.DataFrame:
+        """A history's changes with a column `kind`: "up", "down", "double" or "demi".
+
+        Args:
+            changes: the `changes` of a stochastic map or of a simulated history.
+            params: the parameters. Where several kinds give the same change, as 1 → 2, one is drawn by its rate.
+            seed: of those draws.
+        """
+        theta, labels = self.vector(params), np.array(self.declared.labels)
+        first, last = (np.array([*map(self.discrete.position, changes[end])], int) for end in ("from", "to"))
+        rates = np.stack([self._matrix(theta, alone[:, None])[first, last] for alone in np.eye(len(labels))], 1)
+        if not (rates.sum(1) > 0).all():
+            raise InputError("Some of these changes cannot happen in this model with these parameters.")
+        return changes.assign(kind=labels[choose(rates, np.random.default_rng(require_count("seed", seed, 0)))])
+
+    @in_float64
+    def remarks(self, theta: NDArray, loglik: float) -> list[str]:
+        if self.jumps:
+            return jumping.range_remarks(self.kernel, theta, loglik, self.states)
+        if not self._looks_like_jumps():
+            return []
+        # Probabilities by state keep a flat root from paying for the wider range.
+        root = dict.fromkeys(self.states, 1 / len(self.states)) if self.rule.kind == "flat" else self.arguments["root"]
+        options = {"rate": "constant", "jumps": list(jumping.FACTORS), "states": jumping.default_states(self.states)}
+        rival = self.replace(**self.inputs(), **options, root=root)
+        return jumping.need_remarks(rival.kernel, [item.plausible for item in rival.parameters], loglik)
+
+    def _looks_like_jumps(self) -> bool:
+        return jumping.are_counts(self.states) and jumping.suggested(
+            self._parsimony(()), self._parsimony(tuple(jumping.FACTORS))
+        )
+
+    def why_impossible(self) -> str:
+        tree, advice = self.tree, super().why_impossible()
+        pace = np.divide(self._reach, tree.length, out=np.zeros(tree.n_nodes), where=tree.length > 0)
+        node = int(np.argmax(self._reach * np.log1p(pace / self.declared.scales.rate)))
+        if self._reach[node] > _LONG_MOVE:
+            advice = (
+                f"{self.discrete.name} must cross about {self._reach[node]:.0f} states on the branch to "
+                f"{tree.labels[node]}, of length {tree.length[node]:.3g}, which may be too unlikely to compute. "
+                f"Check those values and that length. {advice}"
+            )
+        return f"{advice} {jumping.ADVICE}" if not self.jumps and self._looks_like_jumps() else advice
 
 
 class Pagel(DiscreteModel):

@@ -51,27 +51,43 @@ class DiscreteKernel:
     tips: Array  # (capacity, phases, levels)
     switching: Switching = field(metadata=STATIC)
 
+    def curves(self, theta: Array, weights: Any = 1.0) -> Array:
+        return discrete_curves(self.switching, theta, self.context, self.tips.shape[2]) * weights
+
+    def generator(self, theta: Array, weights: Any = 1.0) -> Generator:
+        """With each curve multiplied by its weight: (curves, 1)."""
+        return discrete_generator(self.switching, theta, self.curves(theta, weights), self.tips.shape[2])
+
     def chain(self, theta: Array) -> Chain:
-        return Chain(discrete_generator(self.switching, theta, self.context, self.tips.shape[2]), self.tips)
+        return Chain(self.generator(theta), self.tips)
+
+    def plan_at(self, theta: Array) -> Plan:
+        """`plan`, or a cheaper one that is enough at these parameters."""
+        return self.plan
 
     def _prior(self, chain: Chain) -> Array:
         return self.rule.prior(chain.generator.dense()[..., None])
 
     def loglik(self, theta: Array) -> Array:
         chain = self.chain(theta)
-        return log_likelihood(self.plan, (chain,), Partial(_close, self.rule, self._prior(chain)))
+        return log_likelihood(self.plan_at(theta), (chain,), Partial(_close, self.rule, self._prior(chain)))
 
     def root_weights(self, chain: Chain, root: Root) -> Array:
         weights = self.rule.weights(root.vector.reshape(-1, 1), self._prior(chain), jnp.ones(1))
         return weights.reshape(root.vector.shape)
 
 
-def discrete_generator(switching: Switching, theta: Any, context: Context, levels: int) -> Generator:
-    theta = jnp.asarray(theta)
-    if levels == 1:
-        return Generator.from_rates(switching.matrix(theta, context, jnp.zeros(1)))
-    up, down = switching.rates(theta, context, jnp.arange(levels - 1) + 0.5)
-    return Generator.from_rates(jnp.zeros((1, 1, levels)), jnp.pad(up, (0, 1)), jnp.pad(down, (1, 0)))
+def discrete_curves(switching: Switching, theta: Any, context: Context, levels: int) -> Array:
+    """(curves, points): between each two levels, or at one point."""
+    return switching.rates(jnp.asarray(theta), context, jnp.arange(max(levels - 1, 1)) + 0.5)
+
+
+def stepping(up: Array, down: Array) -> Generator:
+    return Generator.from_rates(jnp.zeros((1, 1, len(up) + 1)), jnp.pad(up, (0, 1)), jnp.pad(down, (1, 0)))
+
+
+def discrete_generator(switching: Switching, theta: Any, curves: Array, levels: int) -> Generator:
+    return Generator.from_rates(switching.arranged(theta, curves)) if levels == 1 else stepping(*curves)
 
 
 def _close(rule: RootRule, prior: Array, roots: tuple[Root, ...]) -> Array:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
@@ -13,14 +14,14 @@ from numpy.typing import NDArray
 
 from jaxphylo.data.tree import Tree
 from jaxphylo.engine import halving
-from jaxphylo.engine.generator import Generator
 from jaxphylo.engine.halving import Moves, choose
-from jaxphylo.engine.pruning import Posterior, posterior
+from jaxphylo.engine.pruning import Posterior, changes_by_edge, posterior
 from jaxphylo.engine.runtime import program
 from jaxphylo.errors import InputError
 from jaxphylo.models.grid import Grid
-from jaxphylo.models.kernels import ChainKernel
+from jaxphylo.models.kernels import ChainKernel, DiscreteKernel
 
+_IMPOSSIBLE = "The data are impossible under these parameters, so there is nothing to reconstruct."
 _MOST_MAPPED_STATES = 1600  # a ladder holds about 60 matrices of this size
 _DRAWN_STRETCHES = 64  # per tree height, so that a continuous trait's path shows in a plot
 
@@ -59,14 +60,21 @@ def normalised(marginals: NDArray) -> NDArray:
     marginals = np.maximum(marginals.reshape(len(marginals), -1), 0)
     totals = marginals.sum(1, keepdims=True)
     if not (totals > 0).all():
-        raise InputError("The data are impossible under these parameters, so there is nothing to reconstruct.")
+        raise InputError(_IMPOSSIBLE)
     return marginals / totals
 
 
 @partial(program, static_argnums=(2,))
-def _posterior(kernel: ChainKernel, theta: Array, tally: bool) -> tuple[Posterior, Generator]:
+def _posterior(kernel: ChainKernel, theta: Array, tally: bool) -> tuple[Posterior, Any]:
     chain = kernel.chain(theta)
     return posterior(kernel.plan, chain, Partial(type(kernel).root_weights, kernel, chain), tally), chain.generator
+
+
+@program
+def _changes_by_curve(kernel: DiscreteKernel, theta: Array) -> Array:
+    chain, alone = kernel.chain(theta), jnp.eye(len(kernel.switching.curves))[..., None]
+    kinds = jax.vmap(lambda weights: kernel.generator(theta, weights).moves())(alone)
+    return changes_by_edge(kernel.plan, chain, Partial(type(kernel).root_weights, kernel, chain), kinds)
 
 
 @dataclass(frozen=True)
@@ -77,7 +85,7 @@ class ChainReconstruction:
     rows: NDArray  # the engine's row of each node
     grid: Grid | None
 
-    def _at_nodes(self, tally: bool = False) -> tuple[Posterior, Generator]:
+    def _at_nodes(self, tally: bool = False) -> tuple[Posterior, Any]:
         found, generator = jax.tree.map(np.asarray, _posterior(self.kernel, self.theta, tally))
         return found._replace(below=found.below[self.rows], marginals=normalised(found.marginals[self.rows])), generator
 
@@ -94,6 +102,13 @@ class ChainReconstruction:
         # A rate times the log-likelihood's derivative by it, with the diagonal held, is the expected count.
         counts = jax.tree.map(np.multiply, generator, found.by_generator)
         return counts.switch.sum(2) if self.grid else np.asarray(counts.dense())
+
+    def changes_by_curve(self) -> NDArray:
+        """(nodes, curves) expected on the edge above each node, for a discrete trait alone."""
+        counts = np.asarray(_changes_by_curve(self.kernel, self.theta)).T[self.rows]
+        if not np.isfinite(counts).all():
+            raise InputError(_IMPOSSIBLE)
+        return counts
 
     def sample(self, maps: int, rng: np.random.Generator) -> Iterator[Moves]:
         found, generator = self._at_nodes()
