@@ -31,7 +31,7 @@ def _data(model: Model) -> tuple[Any, Any]:
     """Each trait's values, in an order that depends on neither the tips' nor the states'."""
     order = np.argsort(model.tree.tips)
     columns = sorted(filter(any, model.discrete.table[order].T.tolist())) if model.discrete else []
-    return columns, model.continuous.values[order] if model.continuous else []
+    return columns, [trait.values[order] for trait in sorted(model.predictors, key=lambda trait: trait.name)]
 
 
 def _obstacle(one: Model, other: Model) -> str | None:
@@ -66,6 +66,10 @@ def compare(*fits: Estimate, **named: Estimate) -> pd.DataFrame:
 
     A `penalised` fit is scored by its plain log-likelihood and all its free parameters, so its AIC is on the high side.
     Where a grid was checked, `grid_error` says how far its log-likelihood may be off.
+
+    Args:
+        *fits: fits of the same data, named by their models.
+        **named: more fits, under your own names.
     """
     every = [*fits, *named.values()]
     require_comparable(every)
