@@ -4,19 +4,21 @@ Between distant points the chain's rates keep the mean and the variance of its m
 climbs use it. The last ones, and every reported number, use all the states.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from numpy.typing import NDArray
 
 from jaxphylo.data.tree import Tree
-from jaxphylo.engine.generator import Generator
-from jaxphylo.engine.pruning import Plan
-from jaxphylo.models.kernels import DiscreteKernel
+from jaxphylo.engine.rounded import RoundedTree, root_log_likelihoods
+from jaxphylo.models.kernels import STATIC
+from jaxphylo.models.rates.base import Context
+from jaxphylo.models.root import RootRule
+from jaxphylo.models.switching import Switching
 
 _FEWEST_STATES = 80  # with fewer, compiling a second program takes longer than it saves
 _LARGEST_SHARE = 0.4  # of the states; a survey that needs more saves too little
@@ -39,16 +41,6 @@ def survey_points(levels: NDArray, moves: NDArray, count: int) -> NDArray | None
     return np.array(points) if len(points) <= _LARGEST_SHARE * count else None
 
 
-def gaps_at(points: NDArray, levels: NDArray, tree: Tree) -> NDArray:
-    """(nodes,) the points' spacing around the mean of the tips below each node."""
-    seen = ~np.isnan(levels)
-    sums = np.zeros((tree.n_nodes, 2))
-    sums[np.flatnonzero(seen)] = np.column_stack([levels[seen], np.ones(seen.sum())])
-    for node, above in enumerate(tree.parent[:-1].tolist()):
-        sums[above] += sums[node]
-    return np.interp(sums[:, 0] / np.maximum(sums[:, 1], 1), points, np.gradient(points))
-
-
 def sharing(points: NDArray) -> NDArray:
     """(states, points): each state's linear shares in the points on either side."""
     return np.stack([np.interp(np.arange(points[-1] + 1), points, row) for row in np.eye(len(points))], 1)
@@ -56,17 +48,28 @@ def sharing(points: NDArray) -> NDArray:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class CoarseKernel(DiscreteKernel):
+class CoarseKernel:
+    tree: RoundedTree
+    context: Context
+    rule: RootRule
     points: Array  # the states' numbers, from the first to the last
+    switching: Switching = field(metadata=STATIC)
 
     @classmethod
-    def of(cls, whole: Any, plan: Plan, points: NDArray) -> "CoarseKernel":
+    def of(cls, whole: Any, tree: Tree, data: NDArray, points: NDArray) -> "CoarseKernel":
+        """`whole` is the kernel of all the states, and `data` their likelihoods at each node."""
         shares = sharing(points)
         rule = replace(whole.rule, probabilities=np.asarray(whole.rule.probabilities) @ shares)
-        tips = np.asarray(whole.tips) @ (shares / shares.sum(0))
-        return cls(plan, whole.context, rule, tips, whole.switching, points.astype(float))  # type: ignore[arg-type]
+        rounded = RoundedTree.of(tree.parent, tree.length, tree.n_tips, data @ (shares / shares.sum(0)))
+        return cls(rounded, whole.context, rule, points.astype(float), whole.switching)  # type: ignore[arg-type]
 
-    def generator(self, theta: Array, weights: Any = 1.0) -> Generator:
+    def loglik(self, theta: Array) -> Array:
+        rates = self._rates(theta)
+        logs = root_log_likelihoods(self.tree, rates)
+        peak = lax.stop_gradient(logs.max())
+        return peak + self.rule.log_total(jnp.exp(logs - peak)[:, None], self.rule.prior(rates[..., None]), jnp.ones(1))
+
+    def _rates(self, theta: Array) -> Array:
         points, gaps = self.points, jnp.diff(self.points)
         up = jnp.pad(self.switching.rates(theta, self.context, points[:-1] + 0.5)[0], (0, 1))
         down = jnp.pad(self.switching.rates(theta, self.context, points[1:] - 0.5)[1], (1, 0))
@@ -75,4 +78,4 @@ class CoarseKernel(DiscreteKernel):
         # Rates cannot be negative, so a strong drift brings more variance than it should.
         variance = jnp.maximum(up + down, jnp.maximum(drift * above, -drift * below))
         rise, fall = (variance + drift * below) / above, (variance - drift * above) / below
-        return Generator.from_rates(jnp.zeros((1, 1, len(points))), *jnp.stack([rise, fall]) / (above + below))
+        return (jnp.diag(rise[:-1], 1) + jnp.diag(fall[1:], -1)) / (above + below)[:, None]

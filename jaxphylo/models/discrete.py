@@ -252,6 +252,8 @@ class OrderedMk(DiscreteModel):
         return min(super().starts, FEW_STARTS) if self.jumps else super().starts
 
     def survey(self) -> Model:
+        if isinstance(self.kernel, coarse.CoarseKernel):
+            return self
         seen = np.flatnonzero(self.discrete.informative)
         points = None if self.jumps else coarse.survey_points(self._level[seen], self._reach[seen], len(self.states))
         if points is None:
@@ -259,8 +261,8 @@ class OrderedMk(DiscreteModel):
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         with jax.enable_x64(True):
-            plan = self._plan(1, len(points), self._reach / coarse.gaps_at(points, self._level, self.tree))
-            twin._kernel = jax.device_put(coarse.CoarseKernel.of(self.kernel, plan, points), self.device)
+            kernel = coarse.CoarseKernel.of(self.kernel, self.tree, self._node_states(), points)
+            twin._kernel = jax.device_put(kernel, self.device)
         return twin
 
     def rate_points(self) -> NDArray:
