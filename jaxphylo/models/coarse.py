@@ -23,6 +23,7 @@ from jaxphylo.models.switching import Switching
 _FEWEST_STATES = 80  # with fewer, compiling a second program takes longer than it saves
 _LARGEST_SHARE = 0.4  # of the states; a survey that needs more saves too little
 _NEIGHBOURS = 40  # tips, whose edges tell how far the trait moves near a state
+_GROUP = 20  # tips that give one rough rate
 _SPACING = 1.0  # as a share of their median move
 _GROWTH = 1.5  # from one gap to the next, since uneven gaps skew the moves
 
@@ -39,6 +40,17 @@ def survey_points(levels: NDArray, moves: NDArray, count: int) -> NDArray | None
     while points[-1] < count - 1:
         points.append(min(points[-1] + round(widest[points[-1]]), count - 1))
     return np.array(points) if len(points) <= _LARGEST_SHARE * count else None
+
+
+def local_rates(levels: NDArray, moves: NDArray, lengths: NDArray, count: int) -> tuple[tuple[float, float], ...]:
+    """See `Scales`. From the tips' states, and the moves and lengths of their own edges."""
+    if count < _FEWEST_STATES:
+        return ()
+    order = np.argsort(levels, kind="stable")
+    order = order[lengths[order] > 0]
+    groups = np.array_split(order, len(order) // _GROUP) if len(order) >= _GROUP else []
+    # Half a step more keeps a group without changes from having a rate of 0.
+    return tuple((levels[tips].mean(), (0.5 + moves[tips] @ moves[tips]) / lengths[tips].sum()) for tips in groups)
 
 
 def sharing(points: NDArray) -> NDArray:
@@ -74,8 +86,8 @@ class CoarseKernel:
         up = jnp.pad(self.switching.rates(theta, self.context, points[:-1] + 0.5)[0], (0, 1))
         down = jnp.pad(self.switching.rates(theta, self.context, points[1:] - 0.5)[1], (1, 0))
         above, below = jnp.append(gaps, gaps[-1]), jnp.append(gaps[0], gaps)
-        drift = up - down
-        # Rates cannot be negative, so a strong drift brings more variance than it should.
-        variance = jnp.maximum(up + down, jnp.maximum(drift * above, -drift * below))
-        rise, fall = (variance + drift * below) / above, (variance - drift * above) / below
+        # A wide gap allows only so much drift for a variance. Raising the variance instead would give false peaks.
+        variance = up + down
+        drift = jnp.clip(up - down, -variance / below, variance / above)
+        rise, fall = jnp.maximum(jnp.stack([(variance + drift * below) / above, (variance - drift * above) / below]), 0)
         return (jnp.diag(rise[:-1], 1) + jnp.diag(fall[1:], -1)) / (above + below)[:, None]

@@ -1,6 +1,7 @@
 """Models of discrete traits alone (Lewis 2001; Pagel 1994; Beaulieu, O'Meara & Donoghue 2013)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -211,7 +212,8 @@ class OrderedMk(DiscreteModel):
             cheapest, lowest = self._parsimony(self.jumps), min(np.nanmin(level), count - 2)
             changes, leaps = cheapest.steps.sum(), cheapest.jumps.sum()
             span = (lowest, max(np.nanmax(level), lowest + 1))
-        self.declared = Declaration(self._scales(changes, span))
+        local = () if self.jumps else coarse.local_rates(*self._tip_moves(), count)
+        self.declared = Declaration(replace(self._scales(changes, span), local_rates=local))
         index = add_directions(self.declared, rate, degree, ("up", "down")).index
         self.title, self.axis = f"ordered Mk, {curve_title(self.declared)}", trait.name
         if self.jumps:
@@ -219,6 +221,11 @@ class OrderedMk(DiscreteModel):
             jumping.declare(self.declared, self.jumps, self._scales(leaps / len(self.jumps)))
         self.switching = self.declared.switching(index)
         self._finish()
+
+    def _tip_moves(self) -> tuple[NDArray, NDArray, NDArray]:
+        """The observed tips' states, and the moves and lengths of their edges."""
+        seen = np.flatnonzero(self.discrete.informative)
+        return self._level[seen], self._reach[seen], self.tree.length[seen]
 
     def _parsimony(self, kinds: Sequence[str]) -> jumping.Parsimony:
         return jumping.parsimony(self.tree, self._node_states(), jumping.Jumps.of(kinds, self.states))
@@ -254,8 +261,7 @@ class OrderedMk(DiscreteModel):
     def survey(self) -> Model:
         if isinstance(self.kernel, coarse.CoarseKernel):
             return self
-        seen = np.flatnonzero(self.discrete.informative)
-        points = None if self.jumps else coarse.survey_points(self._level[seen], self._reach[seen], len(self.states))
+        points = None if self.jumps else coarse.survey_points(*self._tip_moves()[:2], len(self.states))
         if points is None:
             return self
         twin = object.__new__(type(self))

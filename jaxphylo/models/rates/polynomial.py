@@ -1,11 +1,12 @@
 """Polynomial rates, and what their cut at zero needs: a rounded corner, and starts on its far side."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
+from scipy.optimize import nnls
 
 from jaxphylo.errors import require_count
 from jaxphylo.models.parameters import Basis, Parameter, Restriction, Scales
@@ -14,6 +15,8 @@ from jaxphylo.models.rates.base import CORNER_SOFTENING, Context, Rate
 
 # How far below zero a start is pushed, in the search's coordinates: just under in a valley, further at an end.
 _VALLEY_DEPTH, _END_DEPTH = (0.15, 1.2), (0.0, 4.0)
+_STEEP = 100.0  # the ratio of rates along the range beyond which one scale cannot serve them all
+_MOST_STEEP_DEGREE = 3  # with more, points that crowd together leave the coefficients ill determined
 
 
 def cut_at_zero(rates: Array, context: Context) -> Array:
@@ -57,10 +60,37 @@ class Polynomial(Rate):
         return cut_at_zero(jnp.polyval(values[::-1], y), context)
 
     def basis(self, scales: Scales) -> Basis:
-        """The polynomial's values at Chebyshev points."""
+        """The polynomial's values at Chebyshev points, or for a steep one at points that suit the data."""
         points = scales.middle + scales.range / 2 * np.polynomial.chebyshev.chebpts1(self.degree + 1)
-        coordinates = tuple(self._coefficient(power, scales, 1) for power in range(self.degree + 1))
-        return Basis(coordinates, np.linalg.inv(np.vander(points, increasing=True)))
+        coordinates = [self._coefficient(power, scales, 1) for power in range(self.degree + 1)]
+        if steep := self._steep_guess(scales):
+            points = steep[0]
+            coordinates = [
+                replace(self._coefficient(power, replace(scales, rate=rate), 1), plausible=(rate / 2, rate * 2))
+                for power, rate in enumerate(steep[1].tolist())
+            ]
+        return Basis(tuple(coordinates), np.linalg.inv(np.vander(points, increasing=True)))
+
+    def _steep_guess(self, scales: Scales) -> tuple[NDArray, NDArray] | None:
+        """Points at which the data tell the curve's values independently, and a guess at those values."""
+        places, rates = np.reshape(scales.local_rates, (-1, 2)).T
+        if self.degree > _MOST_STEEP_DEGREE or len(np.unique(places)) <= 2 * self.degree + 1:
+            return None
+        valleys = np.unique(places) if self.degree > 1 else np.zeros(0)
+
+        def shapes(y: NDArray) -> NDArray:
+            """None is negative within the range, so neither is a sum of them."""
+            slopes = [y - scales.span[0], scales.span[1] - y] if self.degree else []
+            return np.column_stack([np.ones(len(y)), *slopes, (y[:, None] - valleys) ** 2])
+
+        weights = nnls(shapes(places) / rates[:, None], np.ones(len(rates)))[0]
+        guess = shapes(places) @ weights
+        if guess.max() < _STEEP * guess.min():
+            return None
+        # Gauss's points for the information, which is 1 / rate² from each place.
+        orthogonal = np.linalg.qr(np.vander(places - np.median(places), self.degree + 1) / guess[:, None])[0]
+        points = np.linalg.eigvalsh(orthogonal.T * places @ orthogonal)
+        return points, shapes(points) @ weights
 
     def simpler(self, scales: Scales) -> list[Restriction]:
         powers = range(1, self.degree + 1)
