@@ -1,7 +1,7 @@
 """A survey of a long ordered trait, on few of its states: all where it changes slowly, and sparser elsewhere.
 
-Between distant points the chain's rates keep the mean and the variance of its moves. Only a search's early
-climbs use it. The last ones, and every reported number, use all the states.
+Between distant points the chain's rates keep the mean and the variance of its moves. Branch lengths are
+rounded too. Only a search's early climbs use it: the last ones, and every reported number, use the model itself.
 """
 
 from dataclasses import dataclass, field, replace
@@ -26,6 +26,7 @@ _NEIGHBOURS = 40  # tips, whose edges tell how far the trait moves near a state
 _GROUP = 20  # tips that give one rough rate
 _SPACING = 1.0  # as a share of their median move
 _GROWTH = 1.5  # from one gap to the next, since uneven gaps skew the moves
+_STILL = 1e-100  # a rate that counts as 0
 
 
 def survey_points(levels: NDArray, moves: NDArray, count: int) -> NDArray | None:
@@ -65,6 +66,7 @@ class CoarseKernel:
     context: Context
     rule: RootRule
     points: Array  # the states' numbers, from the first to the last
+    tips: Array  # (points,) how many lie around each
     switching: Switching = field(metadata=STATIC)
 
     @classmethod
@@ -73,21 +75,26 @@ class CoarseKernel:
         shares = sharing(points)
         rule = replace(whole.rule, probabilities=np.asarray(whole.rule.probabilities) @ shares)
         rounded = RoundedTree.of(tree.parent, tree.length, tree.n_tips, data @ (shares / shares.sum(0)))
-        return cls(rounded, whole.context, rule, points.astype(float), whole.switching)  # type: ignore[arg-type]
+        tips = (data / data.sum(1, keepdims=True))[: tree.n_tips].sum(0) @ shares
+        return cls(rounded, whole.context, rule, points.astype(float), tips, whole.switching)  # type: ignore[arg-type]
 
     def loglik(self, theta: Array) -> Array:
-        rates = self._rates(theta)
+        rates, inflation = self._rates(theta)
         logs = root_log_likelihoods(self.tree, rates)
         peak = lax.stop_gradient(logs.max())
-        return peak + self.rule.log_total(jnp.exp(logs - peak)[:, None], self.rule.prior(rates[..., None]), jnp.ones(1))
+        total = self.rule.log_total(jnp.exp(logs - peak)[:, None], self.rule.prior(rates[..., None]), jnp.ones(1))
+        # Each tip pays for variance that the real chain lacks, as a normal contrast would, or false peaks arise.
+        return peak + total - self.tips @ (inflation - 1 - jnp.log(inflation)) / 2
 
-    def _rates(self, theta: Array) -> Array:
+    def _rates(self, theta: Array) -> tuple[Array, Array]:
+        """Between the points, and the factor by which they overstate the variance at each."""
         points, gaps = self.points, jnp.diff(self.points)
         up = jnp.pad(self.switching.rates(theta, self.context, points[:-1] + 0.5)[0], (0, 1))
         down = jnp.pad(self.switching.rates(theta, self.context, points[1:] - 0.5)[1], (1, 0))
         above, below = jnp.append(gaps, gaps[-1]), jnp.append(gaps[0], gaps)
-        # A wide gap allows only so much drift for a variance. Raising the variance instead would give false peaks.
-        variance = up + down
-        drift = jnp.clip(up - down, -variance / below, variance / above)
-        rise, fall = jnp.maximum(jnp.stack([(variance + drift * below) / above, (variance - drift * above) / below]), 0)
-        return (jnp.diag(rise[:-1], 1) + jnp.diag(fall[1:], -1)) / (above + below)[:, None]
+        drift, own = up - down, up + down
+        # Rates cannot be negative, so a strong drift across a wide gap brings more variance than it should.
+        variance = jnp.maximum(own, jnp.maximum(drift * above, -drift * below))
+        inflation = jnp.where(own > _STILL, variance / jnp.maximum(own, _STILL), 1.0)
+        rise, fall = (variance + drift * below) / above, (variance - drift * above) / below
+        return (jnp.diag(rise[:-1], 1) + jnp.diag(fall[1:], -1)) / (above + below)[:, None], inflation
