@@ -94,7 +94,8 @@ def test_few_states_and_a_gpu_agree_too(states, device):
 
 def test_events_tell_jumps_from_steps():
     model = example()[0]
-    events, kinds, matrix = model.expected_events(RATES), parts(RATES, model.states), generator(RATES, model.states)
+    kinds, matrix = parts(RATES, model.states), generator(RATES, model.states)
+    events = jp.ancestral_states(model, RATES)[list(kinds)]
     matrices = [expm(matrix * t) for t in TREE.length[:-1]]
     for kind, part in kinds.items():
         node, length = int(events[kind].argmax()), TREE.length[events[kind].argmax()]
@@ -103,9 +104,17 @@ def test_events_tell_jumps_from_steps():
     changes = jp.expected_changes(model, RATES).to_numpy()
     assert changes.sum() == pytest.approx(events.to_numpy().sum())
     assert np.tril(changes).sum() == pytest.approx(events["down"].sum())
-    maps = pd.concat(one.changes for one in jp.stochastic_maps(model, RATES, maps=200))
-    mapped = model.label_changes(maps, RATES)["kind"].value_counts() / 200
-    assert mapped[events.columns].to_numpy() == pytest.approx(events.sum().to_numpy(), rel=0.1, abs=0.25)
+    assert jp.expected_changes(model, RATES, by_kind=True)["changes"].to_dict() == pytest.approx(events.sum().to_dict())
+    mapped = jp.stochastic_maps(model, RATES, maps=200).totals()[[f"changes {kind}" for kind in kinds]]
+    assert mapped.mean().to_numpy() == pytest.approx(events.sum().to_numpy(), rel=0.1, abs=0.25)
+
+
+def test_a_simulated_history_names_its_changes():
+    model = example()[0]
+    kinds, histories = parts(RATES, model.states), jp.simulate(model, RATES, replicates=20, history=True).histories
+    changes = pd.concat(history.changes for history in histories)
+    assert set(changes["kind"]) == set(kinds)
+    assert all(kinds[kind][first - 1, last - 1] for first, last, kind in changes[["from", "to", "kind"]].to_numpy())
 
 
 def test_a_fit_is_saved_and_a_narrow_range_is_noted(tmp_path):

@@ -10,7 +10,11 @@ import jaxphylo as jp
 from jaxphylo.engine.gamma import transition_matrices
 from jaxphylo.models import kernels
 
-TREE = jp.as_tree(dendropy.Tree.get(data="(((a:0.3,b:0.9):0.4,(c:0.05,d:1.7,e:0.6):0.8):0.2,((f:1.1,g:0.001):0.5,h:2.4):0.7);", schema="newick"))
+TREE = jp.as_tree(
+    dendropy.Tree.get(
+        data="(((a:0.3,b:0.9):0.4,(c:0.05,d:1.7,e:0.6):0.8):0.2,((f:1.1,g:0.001):0.5,h:2.4):0.7);", schema="newick"
+    )
+)
 TWO, THREE = (pd.Series(list(map(int, states)), list("abcdefgh")) for states in ("01101001", "01202112"))
 OF_TWO = {"q_0_1": 0.4, "q_1_0": 1.3}
 OF_THREE = {"q_0_1": 0.4, "q_0_2": 0.1, "q_1_0": 0.2, "q_1_2": 0.9, "q_2_0": 0.6, "q_2_1": 0.05}
@@ -98,5 +102,5 @@ def test_a_shape_in_place_of_true_is_refused():
 @pytest.mark.slow
 def test_the_shape_is_recovered():
     tree, truth = jp.simulate_tree(3000, height=8, seed=0), {"q": 0.3, "shape": 0.3}
-    states = jp.simulate(jp.Mk(tree, gamma=True, states="a b c d".split()), truth).traits["x"]
+    states = jp.simulate(jp.Mk(tree, gamma=True, states=["a", "b", "c", "d"]), truth).traits["x"]
     assert jp.fit(jp.Mk(tree, states, gamma=True)).params == pytest.approx(truth, rel=0.35)

@@ -211,4 +211,4 @@ def simulate(
     _Walker(dynamics, model.edge_speeds(theta, replicates, rng), rng, recorder).walk(tree, phases, values)
     tips = model.observe(theta, phases[: tree.n_tips].T, values[: tree.n_tips].T, rng)
     states = model.state_of(theta, phases.T, values.T) if model.discrete else None
-    return Simulation(model, tips, recorder.histories(model, theta, replicates) if recorder else [], states)
+    return Simulation(model, tips, recorder.histories(model, theta, replicates, rng) if recorder else [], states)

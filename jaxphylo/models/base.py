@@ -90,6 +90,7 @@ class Model:
     axis: str | None = None  # what the rates vary with, if anything
     continuous_ignores_discrete = False
     relative: tuple[str, ...] = ()  # parameters of which only the ratios matter
+    kinds: tuple[str, ...] = ()  # of change, if they say more than the two states do: "up", "double" and so on
     rule: RootRule
     _kernel: Kernel | None = None
 
@@ -173,14 +174,20 @@ class Model:
         table[[*range(self.tree.n_tips), *self._known_nodes]] = leaves
         return table
 
-    def _plan(self, phases: int, levels: int, reach: NDArray | None = None) -> Plan:
-        """`reach` is the number of levels that the data suggest each edge crosses."""
+    def _plan(self, phases: int, levels: int, reach: NDArray | None = None, widest: int | None = None) -> Plan:
+        """`reach` is the number of levels that the data suggest each edge crosses. `widest` is a CPU's batch."""
         self._require_memory(3 * bucket(self.tree.n_tips) * phases * levels)
         method = choose_method(phases, levels, self.gpu)
+        if widest and not self.gpu:
+            method = replace(method, widest=widest)
         schedule, rows = compiled_tree(self.tree, method.widest, method.fixed, self._known_nodes)
         by_row = np.zeros(schedule.rows)
         by_row[rows] = 0 if reach is None else reach
         return Plan(replace(schedule, reach=by_row), method)
+
+    def _rows(self, plan: Plan) -> NDArray:
+        """The engine's row of each node."""
+        return compiled_tree(self.tree, plan.method.widest, plan.method.fixed, self._known_nodes)[1]
 
     def _scales(self, changes: float, span: tuple[float, float] = (0.0, 1.0)) -> Scales:
         total = self.tree.total_length
@@ -369,8 +376,15 @@ class Model:
 
     def reconstruction(self, theta: NDArray) -> Reconstruction:
         kernel: Any = self.kernel
-        rows = compiled_tree(self.tree, kernel.plan.method.widest, kernel.plan.method.fixed, self._known_nodes)[1]
-        return ChainReconstruction(kernel, theta, self.tree, rows, self.grid)
+        return ChainReconstruction(kernel, theta, self.tree, self._rows(kernel.plan), self.grid)
+
+    def kinds_of(self, theta: NDArray, first: NDArray, last: NDArray, rng: np.random.Generator) -> NDArray:
+        """For changes between these states, by number, the places of their kinds in `kinds`."""
+        raise NotImplementedError
+
+    def expected_by_kind(self, theta: NDArray) -> NDArray:
+        """(nodes, kinds): the changes expected on the edge above each node, given the tips."""
+        return np.zeros((self.tree.n_nodes, 0))
 
     def dynamics(self, theta: NDArray, root_value: float) -> Dynamics:
         raise NotImplementedError

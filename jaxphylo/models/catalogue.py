@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxphylo.models import continuous_mk, diffusions, discrete  # noqa: F401
+from jaxphylo.models import continuous_mk, diffusions, discrete, ordered  # noqa: F401
 from jaxphylo.models.base import Model
 
 BY_CLASS: dict[str, Any] = Model.KINDS

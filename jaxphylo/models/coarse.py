@@ -20,7 +20,8 @@ from jaxphylo.models.rates.base import Context
 from jaxphylo.models.root import RootRule
 from jaxphylo.models.switching import Switching
 
-_FEWEST_STATES = 80  # with fewer, compiling a second program takes longer than it saves
+_FEWEST_STATES = 80  # that make a trait long
+_LEAST_WORK = 1e7  # tips × states²; with less, a second program takes about as long to compile as it saves
 _LARGEST_SHARE = 0.4  # of the states; a survey that needs more saves too little
 _NEIGHBOURS = 40  # tips, whose edges tell how far the trait moves near a state
 _GROUP = 20  # tips that give one rough rate
@@ -31,7 +32,7 @@ _STILL = 1e-100  # a rate that counts as 0
 
 def survey_points(levels: NDArray, moves: NDArray, count: int) -> NDArray | None:
     """From the tips' states, and how far each moved on its own edge. None if a survey would not pay."""
-    if count < _FEWEST_STATES:
+    if count < _FEWEST_STATES or len(levels) * count**2 < _LEAST_WORK:
         return None
     nearest = (np.argsort(np.abs(levels - state), kind="stable")[:_NEIGHBOURS] for state in range(count))
     widest = np.array([max(1.0, _SPACING * np.median(moves[tips])) for tips in nearest])

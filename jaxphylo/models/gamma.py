@@ -39,6 +39,10 @@ def checked(gamma: object) -> bool:
 def declare(declared: Declaration) -> None:
     """`shape` comes last. Every simpler model has even speeds."""
     declared.add(SHAPE)
+    declared.methods.append(
+        "On each branch, all rates were multiplied by a speed drawn from a gamma distribution of mean 1, "
+        "as in the function fitgammaMk of phytools (Revell 2024)."
+    )
     declared.nested = [inner | Restriction({"shape": _EVEN}) for inner in [*declared.nested, Restriction()]]
 
 

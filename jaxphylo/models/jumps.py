@@ -36,8 +36,9 @@ _TAG = 2.0**-12  # added to a jump's cost, so that a route's cost also tells how
 _RARE = 0.01  # expected jumps on the whole tree, below which steps may have to explain what looks like one
 _TELLING_SAVING = 0.15  # of the parsimony cost; with less, the likelihood of jumps is not worth compiling
 _TELLING_GAIN = 4.0  # in log-likelihood: twice what AIC asks of two parameters
-_TRIALS = (1 / 3, 1.0)  # multiples of parsimony's rates, at which jumps are tried
+_TRIALS = (1 / 3, 1.0, 3.0)  # multiples of parsimony's rate of steps, at which jumps are tried
 _RANGE_TOLERANCE = 0.05  # in log-likelihood
+WIDEST = 16  # edges in a batch; the terms of more would not stay in a CPU's cache
 ADVICE = 'If the count can double, as chromosome numbers do, add jumps=["double", "demi"] (--jumps double,demi).'
 
 
@@ -71,6 +72,15 @@ def declare(declared: Declaration, kinds: Sequence[str], scales: Scales) -> None
     for kind in kinds:
         declared.add_curve(Constant(), f"_{kind}", kind)
     declared.scales = of_steps
+
+
+def method(kinds: Sequence[str], counts: Sequence[Any]) -> str:
+    ends = " or ".join(f"{FACTORS[kind]:g}n ({kind})" for kind in kinds)
+    halves = ", with halves rounded up or down at equal rates" * any(FACTORS[kind] % 1 > 0 for kind in kinds)
+    return (
+        f"A count n could also jump to {ends}{halves} (Mayrose et al. 2010). "
+        f"Counts ran from {counts[0]} to {counts[-1]}, and a jump that would pass the highest ended there."
+    )
 
 
 def default_states(counts: Sequence[Any]) -> range:
@@ -134,7 +144,7 @@ def need_remarks(rival: Any, plausible: Sequence[tuple[float, float]], loglik: f
     usual = np.sqrt(np.prod(plausible, 1))
     tried = {
         (steps, *jumps): float(value(rival, usual * np.array([steps, steps, *jumps])))
-        for steps, *jumps in product((*_TRIALS, 3.0), *[(0.0, 1.0)] * len(FACTORS))
+        for steps, *jumps in product(_TRIALS, *[(0.0, 1.0)] * len(FACTORS))
     }
     # A fit can also be poor because of what the user fixed, so jumps must beat their own absence too.
     without = max(loglik, *(found for (_, *jumps), found in tried.items() if not any(jumps)))
