@@ -124,7 +124,7 @@ def test_a_fit_is_saved_and_a_narrow_range_is_noted(tmp_path):
     fit.save(tmp_path / "fit.json")
     again = jp.load_fit(tmp_path / "fit.json")
     assert again.model.jumps == tuple(BOTH) and again.model.states == model.states
-    assert again.model.loglik(again.params) == pytest.approx(fit.loglik)
+    assert float(again.model.loglik(again.params)) == pytest.approx(fit.loglik)
     crowded = model.replace(discrete=counts - counts.max() + 58)
     assert "--states 1..120" in crowded.remarks(model.vector(RATES), float(crowded.loglik(RATES)))[0]
 

@@ -1,11 +1,9 @@
 """The survey of an ordered trait with many states, and the starts of steep polynomials."""
 
-import os
-from pathlib import Path
-
 import jax
 import numpy as np
 import pytest
+from cases import SHARED
 from scipy.linalg import expm
 
 import jaxphylo as jp
@@ -29,11 +27,11 @@ def test_rounded_pruning_matches_dense_exponentials_and_differences(x64):
     below = data.copy()
     for node in range(8):
         below[parent[node]] *= expm((rates - np.diag(rates.sum(1))) * length[node]) @ below[node]
-    tree, change = RoundedTree.of(parent, length, 6, data), 1e-6 * rates * rng.normal(size=(4, 4))
+    tree, change = jax.device_put(RoundedTree.of(parent, length, 6, data)), 1e-5 * rates * rng.normal(size=(4, 4))
     found = jax.jit(jax.value_and_grad(lambda rates: root_log_likelihoods(tree, rates) @ np.arange(4.0)))
     assert found(rates)[0] == pytest.approx(np.log(below[-1]) @ np.arange(4), abs=1e-5)
     difference = (found(rates + change)[0] - found(rates - change)[0]) / 2
-    assert (found(rates)[1] * change).sum() == pytest.approx(difference, rel=1e-2)
+    assert (found(rates)[1] * change).sum() == pytest.approx(difference, rel=1e-5)
 
 
 def test_points_are_close_only_where_the_trait_is_slow():
@@ -65,9 +63,9 @@ def test_the_survey_leads_to_the_peak_that_the_truth_does(monkeypatch, params, r
 
 
 @pytest.mark.slow
-@pytest.mark.skipif("JAXPHYLO_SHARED" not in os.environ, reason="needs third parties' data")
+@pytest.mark.skipif(not (SHARED / "real").exists(), reason="third parties' files are not shipped")
 def test_vertebral_counts_reach_the_peak_without_drift():
-    folder = Path(os.environ["JAXPHYLO_SHARED"], "real", "squamate-vertebrae")
+    folder = SHARED / "real" / "squamate-vertebrae"
     tree, traits = jp.read_tree(folder / "Species_level_supertree.tre"), jp.read_traits(folder / "Vert_numbers.csv")
     fit = jp.fit(jp.OrderedMk(tree, traits["Presacral"]))
     assert fit.converged and fit.loglik == pytest.approx(-2690.579, abs=0.01)

@@ -77,7 +77,9 @@ def _matrices(tree: RoundedTree, rates: Array) -> Array:
     """(groups, state at the bottom, state at the top)"""
 
     def square(matrix: Array, _: None) -> tuple[Array, Array]:
-        return matrix @ matrix, matrix
+        squared = matrix @ matrix
+        # Columns sum to one. Restoring that stops rounding errors from doubling with each rung.
+        return squared / lax.stop_gradient(jnp.ones(len(matrix)) @ squared), matrix
 
     # Changes that are too fast for the first rung are slowed, to millions on the longest edge.
     step = rates * tree.unit / jnp.maximum(2 * tree.unit * rates.sum(1, keepdims=True), 1)
