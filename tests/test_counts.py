@@ -172,8 +172,10 @@ def test_a_zero_likelihood_names_the_branch():
 def test_rates_are_recovered_and_a_wider_range_changes_nothing():
     tree, truth = jp.simulate_tree(1000, height=4, seed=2), RATES | {"q_double": 0.04, "q_demi": 0.03}
     blank = jp.OrderedMk(tree, rate="constant", jumps=BOTH, states=range(1, 201))
-    counts = jp.simulate(blank, truth, root_state=8, seed=0).traits["x"]
-    fit = jp.fit(jp.OrderedMk(tree, counts, rate="constant", jumps=BOTH))
-    assert fit.params == pytest.approx(truth, rel=0.35)
+    simulated = jp.simulate(blank, truth, root_state=8, seed=0, history=True)
+    fit = jp.fit(jp.OrderedMk(tree, simulated.traits["x"], rate="constant", jumps=BOTH))
+    assert 0 < 2 * (fit.loglik - float(fit.model.loglik(truth))) < 13.3  # χ² on 4 degrees of freedom, at 1%
+    happened = simulated.histories[0].changes["kind"].value_counts(sort=False) / tree.total_length
+    assert list(fit.params.values()) == pytest.approx(happened.tolist(), rel=0.25)
     wider = jp.fit(fit.model.replace(states=range(1, 2 * fit.model.states[-1])), starts=0, start=fit.params)
     assert wider.params == pytest.approx(fit.params, rel=1e-3)

@@ -30,8 +30,8 @@ def test_rounded_pruning_matches_dense_exponentials_and_differences(x64):
     tree, change = jax.device_put(RoundedTree.of(parent, length, 6, data)), 1e-5 * rates * rng.normal(size=(4, 4))
     found = jax.jit(jax.value_and_grad(lambda rates: root_log_likelihoods(tree, rates) @ np.arange(4.0)))
     assert found(rates)[0] == pytest.approx(np.log(below[-1]) @ np.arange(4), abs=1e-5)
-    difference = (found(rates + change)[0] - found(rates - change)[0]) / 2
-    assert (found(rates)[1] * change).sum() == pytest.approx(difference, rel=1e-5)
+    difference = float(found(rates + change)[0] - found(rates - change)[0]) / 2
+    assert float((found(rates)[1] * change).sum()) == pytest.approx(difference, rel=1e-5)
 
 
 def test_points_are_close_only_where_the_trait_is_slow():
@@ -56,7 +56,8 @@ def test_a_steep_polynomial_starts_near_the_local_rates():
 )
 def test_the_survey_leads_to_the_peak_that_the_truth_does(monkeypatch, params, root, options):
     monkeypatch.setattr(coarse, "_LEAST_WORK", 0)
-    model = simulated(300, 130, params, root, **options)
+    monkeypatch.setattr(coarse, "_SPACING", 2.5)  # coarser than usual, to bring out its faults on a small case
+    model = simulated(200, 130, params, root, **options)
     assert model.survey() is not model
     fit = jp.fit(model)
     assert fit.converged and fit.loglik > jp.fit(model, starts=0, start=params).loglik - 0.01
