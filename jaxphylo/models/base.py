@@ -177,7 +177,7 @@ class Model:
     def _plan(self, phases: int, levels: int, reach: NDArray | None = None, widest: int | None = None) -> Plan:
         """`reach` is the number of levels that the data suggest each edge crosses. `widest` is a CPU's batch."""
         self._require_memory(3 * bucket(self.tree.n_tips) * phases * levels)
-        method = choose_method(phases, levels, self.gpu)
+        method = choose_method(phases, levels, self.gpu, 0 if reach is None else np.max(reach))
         if widest and not self.gpu:
             method = replace(method, widest=widest)
         schedule, rows = compiled_tree(self.tree, method.widest, method.fixed, self._known_nodes)
