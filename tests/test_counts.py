@@ -120,7 +120,8 @@ def test_a_simulated_history_names_its_changes():
 def test_a_fit_is_saved_and_a_narrow_range_is_noted(tmp_path):
     model, counts = example()
     fit = jp.fit(model)
-    assert fit.converged and fit.loglik >= model.loglik(RATES) and not any("highest" in note for note in fit.notes)
+    assert fit.converged and fit.loglik >= float(model.loglik(RATES))
+    assert not any("highest" in note for note in fit.notes)
     fit.save(tmp_path / "fit.json")
     again = jp.load_fit(tmp_path / "fit.json")
     assert again.model.jumps == tuple(BOTH) and again.model.states == model.states
