@@ -101,8 +101,8 @@ class GammaReconstruction(ChainReconstruction):
         nodes, everyone, above = np.arange(tree.n_nodes - 1)[:, None], np.arange(maps), tree.parent[:-1]
         rates = np.asarray(self.kernel.rates(jnp.asarray(self.theta)))
         yield Moves(everyone, nodes, tree.depth[above, None], at_node[above], 0.0)
-        for node, replicate, share, state in bridges(
+        for edge, replicate, share, state in bridges(
             rates, self.theta[-1], tree.length[:-1], at_node[above], at_node[:-1], rng
         ):
-            yield Moves(replicate, node, tree.depth[above[node]] + share * tree.length[node], state, 0.0)
+            yield Moves(replicate, edge, tree.depth[above[edge]] + share * tree.length[edge], state, 0.0)
         yield Moves(everyone, nodes, tree.depth[nodes], at_node[:-1], 0.0)

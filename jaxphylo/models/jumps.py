@@ -38,6 +38,7 @@ _TELLING_SAVING = 0.15  # of the parsimony cost; with less, the likelihood of ju
 _TELLING_GAIN = 4.0  # in log-likelihood: twice what AIC asks of two parameters
 _TRIALS = (1 / 3, 1.0, 3.0)  # multiples of parsimony's rate of steps, at which jumps are tried
 _RANGE_TOLERANCE = 0.05  # in log-likelihood
+MOST_TRIAL_WORK = 1e8  # tips × states²; a larger trial of jumps would delay the fit by many seconds
 WIDEST = 16  # edges in a batch; the terms of more would not stay in a CPU's cache
 ADVICE = 'If the count can double, as chromosome numbers do, add jumps=["double", "demi"] (--jumps double,demi).'
 
@@ -190,7 +191,8 @@ class JumpKernel(DiscreteKernel):
         if method.propagator != "powers":  # the contour needs a banded matrix
             method = replace(method, propagator="ladder", contour_gradient=False)
         plan = Plan(replace(plain.plan.schedule, reach=reaches.max(0)), method)
-        return cls(**vars(plain) | {"plan": plan, "reaches": reaches, "way_back": np.float64(1), "jumps": jumps})
+        own: dict[str, Any] = {"plan": plan, "reaches": reaches, "way_back": np.float64(1), "jumps": jumps}
+        return cls(**vars(plain) | own)
 
     def generator(self, theta: Array, weights: Any = 1.0) -> Any:
         return leaping(self.jumps, self.curves(theta, weights).at[1, -1].multiply(self.way_back))

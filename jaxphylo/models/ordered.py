@@ -161,7 +161,7 @@ class OrderedMk(DiscreteModel):
     def remarks(self, theta: NDArray, loglik: float) -> list[str]:
         if self.jumps:
             return jumping.range_remarks(self.kernel, theta, loglik, self.states)
-        if not self._looks_like_jumps():
+        if self.tree.n_tips * len(self.states) ** 2 > jumping.MOST_TRIAL_WORK or not self._looks_like_jumps():
             return []
         # Probabilities by state keep a flat root from paying for the wider range.
         root = dict.fromkeys(self.states, 1 / len(self.states)) if self.rule.kind == "flat" else self.arguments["root"]
