@@ -23,7 +23,7 @@ report = click.option(
     "--report", type=OUTPUT, metavar="FILE.html", help="Write one page with the result, figures and methods."
 )
 seed = click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
-states = click.option("--states", metavar="A,B,...", help="The discrete states, in order.")
+states = click.option("--states", metavar="A,B,...", help="The discrete states, in order; or counts as 1..80.")
 motion = click.option("--motion", type=click.Choice(["bm", "ou"]), help="Of the continuous predictor.  [default: bm]")
 classes = click.option("--classes", type=int, help="Hidden rate classes.")
 plot = click.option("--plot", type=OUTPUT, help="Draw the fitted rates (.png, .pdf, .svg).")
@@ -46,6 +46,8 @@ model = group(
     ),
     click.option("--degree", metavar="N[,M]", help="Of the polynomials, forward and backward.  [default: 2]"),
     click.option("--rates", type=click.Choice(["ER", "SYM", "ARD"]), help="Which constant rates are equal."),
+    click.option("--jumps", metavar="double,demi", help="Let a count n also become 2n, or 1.5n."),
+    click.option("--gamma", is_flag=True, default=None, help="Give each edge of mk a gamma-distributed speed."),
     classes,
     click.option("--dependent", type=click.Choice(["neither", "first", "second", "both"]), help="Of Pagel's traits."),
     click.option("--limits", type=float, nargs=2, metavar="LOW HIGH", help="Walls of bounded-bm and fpk."),

@@ -1,6 +1,5 @@
 """Models of discrete traits alone (Lewis 2001; Pagel 1994; Beaulieu, O'Meara & Donoghue 2013)."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,26 +7,35 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from jaxphylo.data.states import Discrete
-from jaxphylo.engine.gaussian import reconstruct
-from jaxphylo.engine.generator import Generator
+from jaxphylo.engine.pruning import Plan
 from jaxphylo.engine.runtime import in_float64
 from jaxphylo.errors import InputError, require_choice, require_count
-from jaxphylo.models.base import LANDMARK_SHARES, Dynamics, Model, Params, padded, parsimony_changes, refilled
-from jaxphylo.models.kernels import DiscreteKernel, discrete_generator
-from jaxphylo.models.rates.base import Context
-from jaxphylo.models.switching import Declaration, add_constant_rates, add_directions, add_mk_rates, tying
+from jaxphylo.models import gamma as edge_gamma
+from jaxphylo.models.base import (
+    Dynamics,
+    Model,
+    Params,
+    padded,
+    parsimony_changes,
+    refilled,
+)
+from jaxphylo.models.kernels import DiscreteKernel, discrete_curves, discrete_generator
+from jaxphylo.models.reconstruction import Reconstruction
+from jaxphylo.models.switching import Declaration, add_constant_rates, add_mk_rates, tying
 
 
 class DiscreteModel(Model):
     discrete: Discrete
-    _reach: NDArray | None = None
+    _reach: Any = None  # (nodes,) the levels that the data suggest each edge crosses
 
     @property
     def _shape(self) -> tuple[int, int]:
         return len(self.states) * self.classes, 1
 
     def _build_kernel(self) -> DiscreteKernel:
-        plan = self._plan(*self._shape, self._reach)
+        return self._kernel_on(self._plan(*self._shape, self._reach))
+
+    def _kernel_on(self, plan: Plan) -> DiscreteKernel:
         tips = padded(self._leaf_states(), plan.schedule, 1.0).reshape(-1, *self._shape)
         return DiscreteKernel(plan, self.context, self.rule, tips, self.switching)  # type: ignore[arg-type]
 
@@ -38,9 +46,15 @@ class DiscreteModel(Model):
         symmetric = self.switching.constant and (index == index.T).all()
         return bool(symmetric and self.rule.kind in ("flat", "stationary"))
 
+    def _curves(self, theta: NDArray) -> Any:
+        return discrete_curves(self.switching, theta, self.context, self._shape[1])
+
+    def _generator(self, theta: NDArray, weights: Any = 1.0) -> Any:
+        return discrete_generator(self.switching, theta, self._curves(theta) * weights, self._shape[1])
+
     @in_float64
-    def _matrix(self, theta: NDArray) -> NDArray:
-        return np.asarray(Generator.dense(discrete_generator(self.switching, theta, self.context, self._shape[1])))
+    def _matrix(self, theta: NDArray, weights: Any = 1.0) -> NDArray:
+        return np.asarray(self._generator(theta, weights).dense())
 
     def rate_matrix(self, params: Params) -> pd.DataFrame:
         """Q, with the state left in rows and the state entered in columns."""
@@ -57,6 +71,17 @@ class Mk(DiscreteModel):
     `rates` is "ER" (parameter `q`), "SYM" or "ARD" (`q_<from>_<to>`), or a matrix of indices, where 0
     forbids a change and index i is the parameter `q<i>`. With `classes` above 1, each hidden class A,
     B, ... has its own copy of the rates (`q_A`), and lineages change class at rates `q_class_A_B`.
+
+    Args:
+        tree: the phylogeny.
+        discrete: the trait, by species. Without it, the model can only simulate.
+        rates: which rates are equal.
+        classes: hidden rate classes.
+        gamma: whether each edge draws its own speed from a gamma distribution of mean 1, with the parameter `shape`.
+        root: "flat", "mle", "fitzjohn", "stationary", or a dict of probabilities by state.
+        states: all the states, if some are not observed or their order matters.
+        unmatched: what a tip without a row means: "error", "prune" or "missing".
+        device: "cpu" or "gpu"; by default JAX's own.
     """
 
     command = "mk"
@@ -69,6 +94,7 @@ class Mk(DiscreteModel):
         *,
         rates: Any = "ER",
         classes: int = 1,
+        gamma: bool = False,
         root: Any = "flat",
         states: Any = None,
         unmatched: str = "error",
@@ -80,7 +106,35 @@ class Mk(DiscreteModel):
         self.declared = Declaration(self._scales(parsimony_changes(self.tree, self.discrete) / (len(self.states) - 1)))
         self.switching = add_mk_rates(self.declared, rates, self.states, self.classes)
         self.title = f"Mk, {rates if isinstance(rates, str) else 'indexed'} rates" + hidden_title(self.classes)
+        self.gamma = edge_gamma.checked(gamma)
+        if self.gamma:
+            self.title += ", gamma-distributed speeds"
+            edge_gamma.declare(self.declared)
         self._finish()
+
+    @property
+    def _ignores_root(self) -> bool:
+        """With gamma, a root cuts an edge into two of different speeds."""
+        return not self.gamma and super()._ignores_root
+
+    def _build_kernel(self) -> DiscreteKernel:
+        plain = super()._build_kernel()
+        if not self.gamma:
+            return plain
+        self._require_memory(edge_gamma.cells(plain.plan.schedule.rows, self._shape[0]))
+        return edge_gamma.GammaKernel(**vars(plain))
+
+    def reconstruction(self, theta: NDArray) -> Reconstruction:
+        plain = super().reconstruction(theta)
+        return edge_gamma.GammaReconstruction(**vars(plain)) if self.gamma else plain
+
+    def edge_speeds(self, theta: NDArray, replicates: int, rng: np.random.Generator) -> NDArray:
+        if self.gamma:
+            return edge_gamma.speeds(theta, (self.tree.n_nodes, replicates), rng)
+        return super().edge_speeds(theta, replicates, rng)
+
+    def remarks(self, theta: NDArray, loglik: float) -> list[str]:
+        return edge_gamma.remarks(theta) if self.gamma else []
 
 
 def hidden_title(classes: int) -> str:
@@ -89,63 +143,6 @@ def hidden_title(classes: int) -> str:
 
 def curve_title(declared: Declaration) -> str:
     return " and ".join(dict.fromkeys(curve.rate.label for curve in declared.curves)) + " rates"
-
-
-class OrderedMk(DiscreteModel):
-    """Steps between neighbouring states, at rates that vary along the order.
-
-    With states numbered from 0, the rates i → i+1 (`_f`) and i+1 → i (`_b`) are the rate functions at
-    i + 0.5. `rate` and `degree` are one value or a (forward, backward) pair.
-    """
-
-    method = (
-        "The trait $discrete moved up or down by one state at a time, at rates that could depend on the place (y) "
-        "between states numbered from 0, as in a model of L. J. Revell's in phytools (Revell 2024)."
-    )
-
-    def __init__(
-        self,
-        tree: Any,
-        discrete: Any = None,
-        *,
-        rate: Any = "polynomial",
-        degree: Any = 2,
-        root: Any = "flat",
-        states: Any = None,
-        unmatched: str = "error",
-        device: str | None = None,
-    ) -> None:
-        super().__init__("discrete")
-        self.discrete = trait = self.data.discrete(states, "ordered")
-        count = len(self.states)
-        level = np.where(trait.informative, trait.table @ np.arange(count) / trait.table.sum(1), np.nan)
-        # A little noise keeps one short branch from setting the scale of all rates.
-        noise = np.full(len(level), 0.1 * self.tree.total_length / self.tree.n_nodes)
-        summary, _ = reconstruct(self.tree.parent, self.tree.length, level, noise)
-        self._reach = np.abs(reconstruct(self.tree.parent, self.tree.length, level, 0 * noise)[1])
-        changes = summary.squares / max(summary.contrasts, 1) * self.tree.total_length / 2
-        self.declared = Declaration(self._scales(changes, (0.0, count - 1.0)))
-        self.switching = add_directions(self.declared, rate, degree, ("up", "down"))
-        self.title, self.axis = f"ordered Mk, {curve_title(self.declared)}", trait.name
-        self._finish()
-
-    @cached_property
-    def context(self) -> Context:
-        """Rates can differ a thousandfold along the order, and rounding off must not swamp the slow ones."""
-        slow = max(parsimony_changes(self.tree, self.discrete), 1) / self.tree.total_length
-        return super().context._replace(rate=np.minimum(slow, self.declared.scales.rate))
-
-    @property
-    def _shape(self) -> tuple[int, int]:
-        return 1, len(self.states)
-
-    def rate_points(self) -> NDArray:
-        return np.arange(len(self.states) - 1) + 0.5
-
-    def landmarks(self) -> dict[str, float]:
-        levels = self.discrete.table[self.discrete.informative].argmax(1)
-        below = np.minimum(np.quantile(levels, LANDMARK_SHARES, method="lower"), len(self.states) - 2)
-        return {f"{self.states[level]} ↔ {self.states[level + 1]}": level + 0.5 for level in below.tolist()}
 
 
 class Pagel(DiscreteModel):
