@@ -114,7 +114,7 @@ def fit(given: Any) -> None:
                 "data": census(model),
             }
             out.data = medians | about | _many_data(many) | {"spread": many.spread()}
-            out.texts = ["\n".join(census(model)), many]
+            out.texts = [many]
         else:
             result = jp.fit(model, **options)
             _report(given, result, out)

@@ -161,7 +161,7 @@ def _root(model: Model, theta: NDArray, state: Any, value: Any) -> tuple[NDArray
     chances, walls = np.asarray(model.rule.probabilities), model.walls
     from_data = state is None and not model.rule.averages
     if model.data.columns and (from_data or (value is None and model.value_name)):
-        marginals, values = model.for_reconstruction(theta).reconstruction(theta).marginals()
+        marginals, values = model.reconstruction(theta).marginals()
         chances = marginals[-1].reshape(len(chances), -1).sum(1) if from_data else chances
         value = values.mean[-1] if value is None and values else value
     value = float(np.mean(walls or 0) if value is None else value)

@@ -34,7 +34,7 @@ def model_and_theta(source: Any, params: Params | None) -> tuple[Model, NDArray]
 
 
 def model_and_thetas(source: Any, params: Params | None, draws: int) -> tuple[Model, NDArray]:
-    """The model on a grid for reconstruction, and (sets, parameters): one set, or at most `draws` of a posterior's."""
+    """The model, and (sets, parameters): one set, or at most `draws` of a posterior's."""
     draws = require_count("draws", draws)
     if params is None and isinstance(source, Sampled):
         model, every = source.model, source.draws[list(source.model.names)].to_numpy(float)
@@ -43,5 +43,4 @@ def model_and_thetas(source: Any, params: Params | None, draws: int) -> tuple[Mo
     else:
         model, theta = model_and_theta(source, params)
         thetas = theta[None]
-    # One grid serves all the sets, so that nothing is compiled twice.
-    return model.for_reconstruction(np.median(thetas, axis=0)), thetas
+    return model, thetas

@@ -67,7 +67,8 @@ class Search:
         peaks = [Peak(-np.inf, problem.space.theta(problem.space.middle()), 0)]
         for restriction in problem.model.declared.nested:
             inner = problem.within(restriction)
-            draws = [inner.space.theta(inner.space.draw(rng)) for _ in range(min(len(inner.space), _ROUND // 2))]
+            count = min(len(inner.space), _ROUND // 2, problem.most_starts // 2)
+            draws = [inner.space.theta(inner.space.draw(rng)) for _ in range(count)]
             peaks.append(_highest(self._climb(inner, [*(peak.theta for peak in peaks[-2:]), *draws], ROUGH)))
         return peaks[1:]
 

@@ -338,7 +338,8 @@ class Model:
 
     def replace(self, **changes: Any) -> Self:
         """The same model with some of its constructor's arguments changed."""
-        return type(self)(**(self.arguments | changes))
+        with jax.default_device(self.device):  # the user's own setting does not reach a fit's threads
+            return type(self)(**(self.arguments | changes))
 
     def settled(self) -> dict[str, Any]:
         """The arguments that the data decided, at their values, for models of other data that must be alike."""
@@ -369,10 +370,6 @@ class Model:
     def refines(self) -> bool:
         """Whether a fit may move to the finer model."""
         return False
-
-    def for_reconstruction(self, theta: NDArray) -> Self:
-        """The model on a grid that suits a reconstruction at these parameters."""
-        return self
 
     def reconstruction(self, theta: NDArray) -> Reconstruction:
         kernel: Any = self.kernel

@@ -214,4 +214,5 @@ class MultiContinuousMk(SeveralPredictors, ContinuousMk):
     """What `ContinuousMk` gives for several predictors."""
 
     def replace(self, **changes: Any) -> Any:
-        return ContinuousMk(**(self.arguments | changes))
+        with jax.default_device(self.device):
+            return ContinuousMk(**(self.arguments | changes))
