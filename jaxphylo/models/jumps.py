@@ -21,6 +21,7 @@ from jaxphylo.data.states import Discrete
 from jaxphylo.data.tree import Tree
 from jaxphylo.engine.leaps import Leaping, Targets
 from jaxphylo.engine.pruning import Plan
+from jaxphylo.engine.series import BandedSeries
 from jaxphylo.errors import InputError, listing, require_choice
 from jaxphylo.limits import MOST_ORDERED_STATES
 from jaxphylo.models.kernels import STATIC, DiscreteKernel, stepping, value, value_and_gradient
@@ -189,7 +190,8 @@ class JumpKernel(DiscreteKernel):
     def of(cls, plain: DiscreteKernel, reaches: Any, jumps: Jumps) -> "JumpKernel":
         method = plain.plan.method
         if method.propagator != "powers":  # the contour needs a banded matrix
-            method = replace(method, propagator="ladder", contour_gradient=False)
+            far = bool(reaches[-1].max() > BandedSeries.terms)  # a jump is one move, however wide
+            method = replace(method, propagator="ladder", contour_gradient=False, far_moves=far)
         plan = Plan(replace(plain.plan.schedule, reach=reaches.max(0)), method)
         own: dict[str, Any] = {"plan": plan, "reaches": reaches, "way_back": np.float64(1), "jumps": jumps}
         return cls(**vars(plain) | own)
