@@ -29,8 +29,8 @@ from .models.diffusions import MultiBM as MultiBM
 from .models.diffusions import MultiOU as MultiOU
 from .models.diffusions import Threshold as Threshold
 from .models.discrete import Mk as Mk
-from .models.discrete import OrderedMk as OrderedMk
 from .models.discrete import Pagel as Pagel
+from .models.ordered import OrderedMk as OrderedMk
 from .models.parameters import Parameter as Parameter
 from .models.parameters import Scales as Scales
 from .models.priors import LogNormal as LogNormal

@@ -42,7 +42,8 @@ def of_any_size(rates: Array, time: Array, tilt: Array | None = None) -> Array:
     """
     identity = jnp.eye(len(rates)).reshape(rates.shape[:2] + (1,) * (rates.ndim - 2))
     step = rates * (time * 2.0**-_SQUARINGS)
-    step *= 0.25 / jnp.maximum(sum_leading(step.swapaxes(0, 1)).max(0), 0.25)
+    # A slowed chain is at equilibrium, where its speed does not matter. The slope of a fused max can also be 0/0.
+    step *= lax.stop_gradient(0.25 / jnp.maximum(sum_leading(step.swapaxes(0, 1)).max(0), 0.25))
     leaving = identity * sum_leading(step.swapaxes(0, 1))[:, None]
     step = (step if tilt is None else step * tilt.reshape(identity.shape)) - leaving
     first = identity + _product(step, identity + _product(step / 2, identity + step / 3))

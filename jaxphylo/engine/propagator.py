@@ -36,7 +36,7 @@ def choose_method(phases: int, levels: int, gpu: bool, reach: float = 0.0) -> Me
 def _quickest(phases: int, levels: int, gpu: bool) -> Method:
     size = phases * levels
     if levels == 1 or size <= 16:
-        return Method("powers", _power_of_two((2**22 if gpu else 2**14) / size**2, 8, 4096), gpu)
+        return Method("powers", _power_of_two((2**22 if gpu else 2**13) / size**2, 8, 4096), gpu)
     if gpu:
         # The ladder's squarings cost the cube of the size, and a reduction's kernels the cube of the phases.
         by_ladder = size <= (512 if phases <= 2 else 4096)

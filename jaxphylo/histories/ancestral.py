@@ -27,6 +27,7 @@ def ancestral_states(
 
     Rows are node numbers (see `Tree.mrca`). `label` is a tip's name, or "a|b" for the common ancestor of
     two tips. Then come `P(state)` for each state, and the continuous trait's `mean`, `lower` and `upper`.
+    With jumps, `up`, `down`, `double` and `demi` are the changes expected on the edge above the node.
 
     Args:
         source: a fit, a model, or a posterior, which adds the parameters' uncertainty.
@@ -51,10 +52,15 @@ def ancestral_states(
         if found:
             values.append(_mean_and_quantiles(found, shares))
     columns |= {f"P({state})": column for state, column in zip(model.states, probabilities.T, strict=True)}
+    columns |= dict(zip(model.kinds, _by_kind(model, thetas).T, strict=True))
     if values:
         pooled = values[0] if len(values) == 1 else _pooled(np.array(values), shares, tails)
         columns |= dict(zip(("mean", "lower", "upper"), _with_exact_tips(model, thetas, pooled), strict=True))
     return pd.DataFrame(columns).rename_axis("node")
+
+
+def _by_kind(model: Model, thetas: NDArray) -> NDArray:
+    return np.mean([model.expected_by_kind(theta) for theta in thetas], axis=0)
 
 
 def _mean_and_quantiles(found: Values, shares: NDArray) -> NDArray:
@@ -88,17 +94,24 @@ def _with_exact_tips(model: Model, thetas: NDArray, values: NDArray) -> NDArray:
 
 
 @in_float64
-def expected_changes(source: Any, params: Params | None = None, *, draws: int = DRAWS) -> pd.DataFrame:
+def expected_changes(
+    source: Any, params: Params | None = None, *, by_kind: bool = False, draws: int = DRAWS
+) -> pd.DataFrame:
     """The expected number of changes on the whole tree, from each state (rows) to each other (columns).
 
     Args:
         source: a fit, a model, or a posterior, which adds the parameters' uncertainty.
         params: the model's parameters.
+        by_kind: for a model with jumps, give one row for each of `up`, `down`, `double` and `demi` instead.
         draws: how many of a posterior's draws to average over.
     """
     model, thetas = model_and_thetas(source, params, draws)
     if not model.switching.curves:
         raise InputError(f"The {model.title} model has no rates of change to count.")
+    if by_kind and not model.kinds:
+        raise InputError("by_kind tells jumps from steps, and this model has no jumps.")
+    if by_kind:
+        return pd.DataFrame({"changes": _by_kind(model, thetas).sum(0)}, pd.Index(model.kinds, name="kind"))
 
     def by_state(theta: NDArray) -> NDArray:
         counts = model.reconstruction(theta).changes()

@@ -25,6 +25,11 @@ class History:
         path = self.path
         return path["node"].to_numpy(), path["time"].to_numpy(), path["state"].cat.codes.to_numpy().astype(int)
 
+    @property
+    def kinds(self) -> pd.Categorical | None:
+        """Of each change, if the model tells steps from jumps."""
+        return pd.Categorical(self.path["kind"].dropna()) if "kind" in self.path else None
+
     def numbered_changes(self) -> tuple[NDArray, NDArray, NDArray, NDArray]:
         """The columns of `changes`, with states by number."""
         node, time, state = self._columns()
@@ -33,10 +38,11 @@ class History:
 
     @property
     def changes(self) -> pd.DataFrame:
-        """Each change of the discrete trait: node, time, from, to."""
+        """Each change of the discrete trait: node, time, from, to, and with jumps its kind."""
         node, time, first, last = self.numbered_changes()
         labels = np.array(self.states, dtype=object)
-        return pd.DataFrame({"node": node, "time": time, "from": labels[first], "to": labels[last]})
+        table = pd.DataFrame({"node": node, "time": time, "from": labels[first], "to": labels[last]})
+        return table if self.kinds is None else table.assign(kind=self.kinds)
 
     def stays(self) -> tuple[NDArray, NDArray, NDArray, NDArray]:
         """The edges, cut at each change: node, start, end and the state's number, in the order of `path`."""
@@ -77,7 +83,7 @@ class Recorder:
     ) -> None:
         self._pieces.append([part.flatten() for part in np.broadcast_arrays(replicate, node, time, phase, value)])
 
-    def histories(self, model: Model, theta: NDArray, count: int) -> list[History]:
+    def histories(self, model: Model, theta: NDArray, count: int, rng: np.random.Generator) -> list[History]:
         replicate, node, time, phase, value = map(np.concatenate, zip(*self._pieces, strict=True))
         state = model.state_of(theta, phase, value) if model.discrete else np.full(len(node), -1)
         labels = pd.Categorical.from_codes(state, pd.Index(model.states, dtype=object))
@@ -85,6 +91,10 @@ class Recorder:
             {"node": node, "time": time, "state": labels, "value": value if model.value_name else np.nan}
         )
         order = np.lexsort((node, replicate))
+        if model.kinds:
+            kind, moved = np.full(len(node), -1), (np.diff(node[order]) == 0) & (np.diff(state[order]) != 0)
+            kind[order[1:][moved]] = model.kinds_of(theta, state[order[:-1][moved]], state[order[1:][moved]], rng)
+            table["kind"] = pd.Categorical.from_codes(kind, pd.Index(model.kinds))
         return [
             History(
                 model.tree,

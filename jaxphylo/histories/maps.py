@@ -59,11 +59,17 @@ class Maps(list[History]):
         changes = [history.numbered_changes() for history in self]
         replicate = np.repeat(np.arange(len(self)), [len(parts[0]) for parts in changes])
         _, time, first, last = map(np.concatenate, zip(*changes, strict=True))
-        kinds = np.flatnonzero(~np.eye(size, dtype=bool)) if size <= _MOST_UNSEEN_STATES else first * size + last
-        kinds = np.unique(kinds)
-        counts = np.zeros((len(self), len(edges) - 1, len(kinds)), int)
-        np.add.at(counts, (replicate, np.digitize(time, edges[1:-1]), np.searchsorted(kinds, first * size + last)), 1)
-        return [arrow(states[kind // size], states[kind % size]) for kind in kinds], counts
+        if len(named := [kinds for history in self if (kinds := history.kinds) is not None]) == len(self):
+            pooled = pd.api.types.union_categoricals(named)
+            labels, kind = list(pooled.categories), pooled.codes
+        else:
+            pairs = np.flatnonzero(~np.eye(size, dtype=bool)) if size <= _MOST_UNSEEN_STATES else first * size + last
+            pairs = np.unique(pairs)
+            labels = [arrow(states[pair // size], states[pair % size]) for pair in pairs]
+            kind = np.searchsorted(pairs, first * size + last)
+        counts = np.zeros((len(self), len(edges) - 1, len(labels)), int)
+        np.add.at(counts, (replicate, np.digitize(time, edges[1:-1]), kind), 1)
+        return labels, counts
 
     def _times(self, edges: NDArray) -> NDArray:
         """(maps, slices, states): the branch length in each state."""
@@ -86,7 +92,9 @@ class Maps(list[History]):
         columns = {f"changes {kind}": column for kind, column in zip(kinds, counts[:, 0].T, strict=True)}
         if self[0].countable:
             columns["changes in all"] = counts.sum((1, 2))
-        times = zip(self.states, self._times(whole)[:, 0].T, strict=True)
+        times = list(zip(self.states, self._times(whole)[:, 0].T, strict=True))
+        if self[0].kinds is not None:  # the states of counts that jump reach far beyond the data
+            times = [(state, column) for state, column in times if column.any()]
         return pd.DataFrame(columns | {f"time in {state}": column for state, column in times}).rename_axis("map")
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
@@ -173,5 +181,5 @@ def stochastic_maps(
             recorder, count = Recorder(), min(at_once, len(own) - done)
             for moves in reconstruction.sample(count, rng):
                 recorder.add(*moves)
-            histories += recorder.histories(model, theta, count)
+            histories += recorder.histories(model, theta, count, rng)
     return Maps(histories)

@@ -90,6 +90,7 @@ class Scales:
         span: of the trait that the rates depend on.
         median: of that trait at the tips.
         sd: its standard deviation there.
+        local_rates: pairs of that trait's value and a rough rate there, each from equally many tips. Often empty.
     """
 
     total_length: float
@@ -98,6 +99,7 @@ class Scales:
     span: tuple[float, float]
     median: float
     sd: float
+    local_rates: tuple[tuple[float, float], ...] = ()
 
     @property
     def middle(self) -> float:

@@ -43,7 +43,9 @@ def _annotations(tree: Tree, states: pd.DataFrame) -> list[dict[str, Any]]:
     if columns:
         best = table.to_numpy().argmax(1)
         table = table.assign(state=[labels[index] for index in best], state_prob=table.max(axis=1))
-    return table.join(states.filter(["mean", "lower", "upper"])).to_dict("records")
+    return table.join(states.drop(columns=["label", "is_tip", "ape_node", *columns], errors="ignore")).to_dict(
+        "records"
+    )
 
 
 def write_nexus(tree: Any, states: pd.DataFrame, path: FilePath) -> None:
