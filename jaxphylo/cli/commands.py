@@ -65,14 +65,15 @@ def _report(given: Any, result: Any, out: Printout) -> None:
         out.texts.append(
             f"95% profile intervals of the {'penalised ' * result.penalised}likelihood:\n{table_text(table)}"
         )
+    source = draws if draws and (given.posterior or given.draws) else result
     if given.adequacy or given.adequacy_plot:
-        check = jp.adequacy(draws if draws and (given.posterior or given.draws) else result, seed=given.seed)
+        check = jp.adequacy(source, seed=given.seed)
         out.data["adequacy"] = check.table
         out.texts.append(check)
         if given.adequacy_plot:
             outputs.save_picture(check.plot, given.adequacy_plot)
     if given.report:
-        outputs.save_report(draws or result, given)
+        outputs.save_report(source, given, adequacy="adequacy" in out.data)
     if given.plot:
         outputs.save_picture(lambda: result.plot(band=draws or given.intervals), given.plot)
     histories.write(given, draws if given.posterior else result, out)

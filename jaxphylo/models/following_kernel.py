@@ -23,7 +23,7 @@ from jaxphylo.models.switching import Switching
 
 
 class Followed(NamedTuple):
-    posterior: lanes.Posterior  # its one derivative is the expected number of changes between phases
+    posterior: lanes.Posterior  # if counted, its one derivative is the expected number of changes between phases
     stops: Stops
 
 
@@ -56,29 +56,33 @@ class FollowingKernel:
         close = closing(self.rule, self._prior(theta, root.points), root, position)
         return lanes.log_likelihood(self.lanes, step, stops, close)
 
-    @program
-    def followed(self, theta: Array) -> Followed:
-        """For a kernel with one stop in each piece."""
+    @partial(program, static_argnums=(2,))
+    def followed(self, theta: Array, count: bool) -> Followed:
+        """For a kernel with one stop in each piece. To `count` changes needs general exponentials, which are slow."""
         summary, start, stops = self._follow(theta)
         points, spacing = start.centre + start.spread * self.chain.z, start.spread * (self.chain.z[1] - self.chain.z[0])
         within = jnp.clip(jnp.minimum(points - self.limits[0], self.limits[1] - points) / spacing + 0.5, 0, 1)
         density = jnp.where(within > 0, relative_density(summary, points, start.centre), 0.0)
 
         def step(tilt: Array, stops: Stops, vectors: Array) -> Array:
-            return advance(self.chain, partial(self._counting, theta, tilt), stops, vectors)
+            plain = partial(self.switching.switcher, theta, self.context)
+            return advance(self.chain, partial(self._counting, theta, tilt) if count else plain, stops, vectors)
 
         def weights(ratio: Array) -> Array:
             return density * self.rule.weights(density * ratio, self._prior(theta, points), within)
 
         tilt = jnp.ones((self.switching.phases,) * 2)
-        return Followed(lanes.posterior(self.lanes, Partial(step, tilt), stops, weights, [True]), stops)
+        return Followed(lanes.posterior(self.lanes, Partial(step, tilt), stops, weights, [count]), stops)
 
     @program
     def tables(self, theta: Array, stops: Stops) -> tuple[Array, Array]:
         """(rows, points, phases, phases) each: the rates at each stop, and their exponentials."""
         dwell, mean, spread = (part.reshape(-1, 1) for part in (stops.dwell, stops.mean, stops.spread))
-        rates = self._matrix(theta, mean + spread * self.chain.z, spread * (self.chain.z[1] - self.chain.z[0]))
-        return rates.transpose(2, 3, 0, 1), of_any_size(rates, dwell).transpose(2, 3, 0, 1)
+        y, spacing = mean + spread * self.chain.z, spread * (self.chain.z[1] - self.chain.z[0])
+        switch = self.switching.switcher(theta, self.context, y[None], spacing[None], dwell[None])
+        units = jnp.eye(self.switching.phases)[..., None, None] * jnp.ones_like(y)
+        switches = jnp.stack(switch(0, list(units)))
+        return self._matrix(theta, y, spacing).transpose(2, 3, 0, 1), switches.transpose(2, 3, 0, 1)
 
     def _matrix(self, theta: Array, y: Array, spacing: Array) -> Array:
         return self.switching.arranged(theta, jnp.stack(self.switching.near(theta, self.context, y, spacing)))

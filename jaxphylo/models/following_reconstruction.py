@@ -30,7 +30,7 @@ class FollowingReconstruction:
 
     def __init__(self, kernel: FollowingKernel, theta: NDArray, tree: Tree, layout: Layout, rows: NDArray) -> None:
         self.kernel, self.theta, self.tree, self.layout, self.rows = kernel, theta, tree, layout, rows
-        self.found, self.stops = jax.tree.map(np.asarray, kernel.followed(theta))
+        self.found, self.stops = jax.tree.map(np.asarray, kernel.followed(theta, False))
         self.chain = jax.tree.map(np.asarray, kernel.chain)
         self.mean, self.spread = (_by_row(part)[:, 0] for part in (self.stops.mean, self.stops.spread))
         self.at_nodes = normalised(self.found.below[rows] * self.found.cotangents[rows])
@@ -59,7 +59,7 @@ class FollowingReconstruction:
         return np.exp(np.interp(fine, points[kept], np.log(density))) * within(fine)
 
     def changes(self) -> NDArray:
-        return self.found.by_advance[0].copy()
+        return np.array(self.kernel.followed(self.theta, True).posterior.by_advance[0])
 
     def sample(self, maps: int, rng: np.random.Generator) -> Iterator[Moves]:
         tree, z = self.tree, self.chain.z
