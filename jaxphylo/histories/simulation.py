@@ -152,14 +152,14 @@ class _Walker:
             phases[nodes], values[nodes] = phase, value
 
 
-def _root(model: Model, theta: NDArray, state: Any, value: Any) -> tuple[NDArray, float, Dynamics]:
+def _root(model: Model, theta: NDArray, state: Any, value: Any, from_data: bool) -> tuple[NDArray, float, Dynamics]:
     """Probabilities of the root's phase, its value, and the dynamics around that value."""
     if value is not None and (as_number(value) is None or not model.value_name):
         raise InputError("root_value must be a number, and needs a model with a continuous trait.")
     if state is not None and not model.switching.curves:
         raise InputError("root_state needs a model with rates of change. Give root_value instead.")
     chances, walls = np.asarray(model.rule.probabilities), model.walls
-    from_data = state is None and not model.rule.averages
+    from_data = state is None and (from_data or not model.rule.averages)
     if model.data.columns and (from_data or (value is None and model.value_name)):
         marginals, values = model.reconstruction(theta).marginals()
         chances = marginals[-1].reshape(len(chances), -1).sum(1) if from_data else chances
@@ -170,7 +170,7 @@ def _root(model: Model, theta: NDArray, state: Any, value: Any) -> tuple[NDArray
     dynamics = model.dynamics(theta, value)
     if state is not None and model.discrete:
         chances = 1.0 * (np.arange(len(chances)) % len(model.states) == model.discrete.position(state))
-    elif model.rule.kind == "stationary":
+    elif model.rule.kind == "stationary" and not (from_data and model.data.columns):
         point = 0 if dynamics.y is None else np.abs(dynamics.y - value).argmin()
         chances = np.asarray(equilibrium(jnp.asarray(dynamics.switch[:, :, point, None])))[:, 0]
     return chances, value, dynamics
@@ -185,6 +185,7 @@ def simulate(
     seed: int = 0,
     root_state: Any = None,
     root_value: float | None = None,
+    root_from_data: bool = False,
     history: bool = False,
 ) -> Simulation:
     """Simulate from a fit, or from a model (which needs no data) and its parameters.
@@ -199,12 +200,14 @@ def simulate(
         seed: the same seed gives the same result.
         root_state: the root's state, in place of that rule.
         root_value: the root's continuous value, likewise.
+        root_from_data: whether to draw the root's state from its reconstruction under every rule. From a flat
+            prior, half the replicates of a one-way trait would never change.
         history: whether to record each replicate's changes along the branches.
     """
     model, theta = model_and_theta(source, params)
     tree, rng = model.tree, np.random.default_rng(require_count("seed", seed, 0))
     replicates = require_count("replicates", replicates, 1, MOST_CELLS // tree.n_nodes)
-    chances, value, dynamics = _root(model, theta, root_state, root_value)
+    chances, value, dynamics = _root(model, theta, root_state, root_value, root_from_data)
     phases, values = np.zeros((tree.n_nodes, replicates), int), np.full((tree.n_nodes, replicates), value)
     phases[-1] = choose(np.tile(chances, (replicates, 1)), rng)
     recorder = Recorder() if history else None

@@ -69,10 +69,10 @@ def solve(problem: Problem, options: Options) -> Estimate:
         def compile_ahead() -> Model | None:
             """Compilation uses one core, so the last steps' programs compile while the survey's does."""
             theta = problem.space.theta(problem.space.middle())
-            if finer := problem.model.finer() if options.check_grid else None:
-                kernels.value.prepare(finer.kernel, theta)
             if problem.survey is not problem:
                 kernels.value_and_gradient.prepare(problem.kernel, theta)
+            if finer := problem.model.finer() if options.check_grid else None:
+                kernels.value.prepare(finer.kernel, theta)
             return finer
 
         tasks = [compile_ahead, lambda: search.run(problem, options.starts, given, options.seed)]

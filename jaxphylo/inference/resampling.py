@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from jaxphylo.data.files import FilePath
 from jaxphylo.engine.runtime import in_float64
 from jaxphylo.errors import InputError, require_count
-from jaxphylo.histories.ancestral import ancestral_states
 from jaxphylo.histories.simulation import simulate
 from jaxphylo.inference.batch import Runner, job_seed
 from jaxphylo.inference.comparison import require_comparable
@@ -32,34 +31,16 @@ def _identity(fit: Estimate) -> list[Any]:
     return [identity(fit.model), encode([vars(fit.constraints), fit.priors]), f"{fit.loglik:.4f}"]
 
 
-@dataclass(frozen=True)
-class _Origin:
-    """What replicates are simulated from."""
-
-    model: Model
-    params: dict[str, float]
-    root: NDArray | None  # each state's probability, where `simulate` would not take it from the data
-
-    @classmethod
-    def of(cls, fit: Estimate) -> "_Origin":
-        """The root follows the data. From a flat prior, half the replicates of a one-way trait would never change."""
-        model, root = fit.model, None
-        if model.rule.averages and model.switching.curves:
-            root = ancestral_states(model, fit.params).filter(like="P(").to_numpy()[-1]
-        return cls(model, fit.params, root)
-
-    def simulated(self, seed: int) -> tuple[pd.Series | None, Any]:
-        """The states' numbers and the continuous values of one replicate, by node name."""
-        model, rng = self.model, np.random.default_rng([seed, 1])
-        state = None if self.root is None else model.states[rng.choice(len(self.root), p=self.root / self.root.sum())]
-        found = simulate(model, self.params, seed=seed, root_state=state)
-        return None if found.states is None else pd.Series(found.states[0], model.tree.names), found.values(0)
+def _simulated(model: Model, params: dict[str, float], seed: int) -> tuple[pd.Series | None, Any]:
+    """The states' numbers and the continuous values of one replicate, by node name."""
+    found = simulate(model, params, seed=seed, root_from_data=True)
+    return None if found.states is None else pd.Series(found.states[0], model.tree.names), found.values(0)
 
 
-def _refit(problem: Problem, origin: _Origin, starts: int, seed: int) -> Record:
+def _refit(problem: Problem, params: dict[str, float], starts: int, seed: int) -> Record:
     model = problem.model
-    replicate = model.with_data(model.data_like(*origin.simulated(seed)))
-    return record(solve(problem.on(replicate), Options(seed, starts, origin.params, check_grid=False)))
+    replicate = model.with_data(model.data_like(*_simulated(model, params, seed)))
+    return record(solve(problem.on(replicate), Options(seed, starts, params, check_grid=False)))
 
 
 def bootstrap(
@@ -86,7 +67,7 @@ def bootstrap(
         progress: whether to show a progress bar.
     """
     seeds = [job_seed(seed, job) for job in range(require_count("replicates", replicates))]
-    task = partial(_refit, fit.problem, _Origin.of(fit), require_count("starts", starts, 0))
+    task = partial(_refit, fit.problem, fit.params, require_count("starts", starts, 0))
     records = Runner(executor, checkpoint, progress).run(
         task, seeds, lambda: ["bootstrap", _identity(fit), seed, starts]
     )
@@ -144,9 +125,9 @@ def _matching_states(one: Model, other: Model) -> NDArray:
     return np.array(matches)
 
 
-def _null_ratio(pair: list[Problem], origin: _Origin, matches: NDArray, starts: int, seed: int) -> Record:
+def _null_ratio(pair: list[Problem], params: dict[str, float], matches: NDArray, starts: int, seed: int) -> Record:
     null, alternative = (problem.model for problem in pair)
-    states, values = origin.simulated(seed)
+    states, values = _simulated(null, params, seed)
     if null.continuous_ignores_discrete and alternative.continuous_ignores_discrete and null.switching.constant:
         values = None  # the traits are independent, so the test can be conditional on the observed values
     renamed = None if states is None else pd.Series(matches[states], states.index)
@@ -187,7 +168,7 @@ def bootstrap_test(
     pair, matches = [null.problem, alternative.problem], _matching_states(null.model, alternative.model)
     statistic = _likelihood_ratio(pair, require_count("starts", starts), seed)
     records = Runner(executor, checkpoint, progress).run(
-        partial(_null_ratio, pair, _Origin.of(null), matches, starts),
+        partial(_null_ratio, pair, null.params, matches, starts),
         seeds,
         lambda: ["test", _identity(null), _identity(alternative), seed, starts],
     )

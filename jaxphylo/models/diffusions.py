@@ -127,7 +127,7 @@ class FPK(BoundedBM):
             kernel = on_bins(levs)
             # The ladder keeps each probability's relative accuracy, which the contour loses in a steep potential.
             method = replace(kernel.plan.method, propagator="ladder")
-            return RatioKernel(**vars(kernel) | {"plan": replace(kernel.plan, method=method)})
+            return RatioKernel(**vars(replace(kernel, plan=replace(kernel.plan, method=method))))
 
         if self._is_survey:
             return on_bins(SURVEY_LEVS)

@@ -190,7 +190,7 @@ class LiabilityKernel(NodeKernel):
     """Brownian motion of rate 1, seen only as the interval that it lies in. `theta` holds the inner widths."""
 
     sharpness: Array  # (slots + 1,) the width of the steepest step in each node's message
-    reach: Array  # () covered beyond the outer thresholds
+    reach: float  # covered beyond the outer thresholds
     cells: int = field(metadata=STATIC)  # on each side of each threshold
 
     def _points(self, cuts: Array, sharpness: Array) -> Array:

@@ -77,7 +77,7 @@ def adequacy(fit: Estimate | Draws, *, replicates: int = 200, seed: int = 0) -> 
     states = [clear_states(model)[None]]
     values = [np.array([trait.values for trait in model.predictors]).reshape(1, -1, tips).swapaxes(1, 2)]
     for job, (params, share) in enumerate(zip(sets, np.array_split(range(replicates), len(sets)), strict=True)):
-        found = simulate(model, params, replicates=len(share), seed=job_seed(seed, job))
+        found = simulate(model, params, replicates=len(share), seed=job_seed(seed, job), root_from_data=True)
         states.append(np.full((len(share), tips), -1) if found.states is None else found.states[:, :tips])
         values.append(np.atleast_3d(found.tips.get("continuous", np.zeros((len(share), tips, 0)))))
     if not (measured := patterns(model, np.concatenate(states), np.concatenate(values))):

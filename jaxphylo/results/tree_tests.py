@@ -27,9 +27,14 @@ from jaxphylo.text import paragraphs
 
 @dataclass(frozen=True, repr=False)
 class TreeTests:
-    """The result of `association_on_trees`. Print it for the conclusion."""
+    """The result of `association_on_trees`. Print it for the conclusion.
 
-    results: ManyFits  # each tree's p-values stand as its parameters
+    Attributes:
+        results: each tree's record, in which the p-values stand as the parameters.
+        model: the null model on the first tree.
+    """
+
+    results: ManyFits
     model: Model
 
     @property

@@ -73,11 +73,9 @@ class Sigmoid(Rate):
         q0, q1, slope, middle = values
         # The fourth power leaves alone a curve that the points resolve.
         slope *= lax.rsqrt(jnp.sqrt(1 + (_FINEST_RISE * spacing * slope) ** 4))
-        return self.at(
-            [across(jnp.broadcast_to(value, spacing.shape), y.shape[-1]) for value in (q0, q1, slope, middle)],
-            y,
-            context,
-        )
+        parts = (across(jnp.broadcast_to(value, spacing.shape), y.shape[-1]) for value in (q0, q1, slope, middle))
+        q0, q1, slope, middle = parts
+        return _logistic(q0, q1, slope * (y - middle))
 
     def simpler(self, scales: Scales) -> list[Restriction]:
         return [Restriction({"B": 8 / scales.range, "M": scales.middle}, {"q1": "q0"})]
