@@ -61,7 +61,7 @@ class TraitKernel(NodeKernel):
     """An observed continuous trait, whose motion a discrete trait may drive."""
 
     tips: Belief  # (capacity,) each
-    unit: float  # the data's range
+    unit: Any  # the data's range
     tip_guess: Array  # (capacity, states) rough shares of each edge's time, which only place the points
     inner_guess: Array  # (slots, states)
     reach: float  # standard deviations that each node's points cover
@@ -128,15 +128,15 @@ class TraitKernel(NodeKernel):
             return log_sum(log_weight[..., None] + tip.seen * density(memory * to + shift, tip.mean, variance), 1)
 
         def carry(log_values: Array, edge: tuple) -> Array:
-            at, log_weight, move, to = edge
-            bumps = Bumps(*(part[inner_ends][..., None] for part in bumps_at(*at, log_values)))
+            at, step, log_weight, move, to = edge
+            bumps = Bumps(*(part[inner_ends][..., None] for part in bumps_at(at, step, log_values)))
             memory, shift, variance = (part[..., None, None] for part in move)
             terms = density(memory * to + shift, bumps.mean, bumps.variance + variance)
             return log_sum(log_weight[..., None, None] + bumps.log_mass + terms, (1, 2))
 
         tip_weights += self.log_tip_states[:, tip_ends]
         from_tips = jax.vmap(from_tip)(tip_weights, tip_moves, self.tips, points[order.tips.parent])
-        edges = (points[:-1], spacing[:-1]), inner_weights, inner_moves, points[order.inner.parent]
+        edges = points[:-1], spacing[:-1], inner_weights, inner_moves, points[order.inner.parent]
         sums = order.upward(carry, from_tips, edges, self.log_inner_states[:, :, None])
 
         root = bumps_at(points[-1], spacing[-1], sums[-1])
