@@ -24,7 +24,7 @@ METHODS = [
     Method("powers", 8),
     Method("ladder", 8),
     Method("contour", 8),
-    slow(Method("contour", 8, reduction=True)),
+    Method("contour", 8, reduction=True),
     Method("powers", 8, True),
     Method("ladder", 8, True),
 ]
@@ -66,7 +66,7 @@ def brute_force(inputs):
 @pytest.mark.parametrize(
     ("method", "phases", "levels"),
     [
-        (slow if method.fixed or shape == (3, 2) else pytest.param)(method, *shape)
+        (slow if method.fixed or method.reduction or shape == (3, 2) else pytest.param)(method, *shape)
         for method in METHODS
         for shape in [(2, 4), (3, 2)]
     ],

@@ -1,6 +1,8 @@
 """The commands and their help."""
 
 import shlex
+import atexit
+import gc
 import shutil
 from importlib import import_module
 from pathlib import Path
@@ -13,6 +15,8 @@ from jaxphylo import __version__
 from jaxphylo.cli import input_options, options
 from jaxphylo.errors import InputError
 from jaxphylo.examples import LIOLAEMID
+
+_OBJECTS_PER_COLLECTION = 200_000  # imports and traces make millions of objects that stay alive
 
 
 class _Commands(click.Group):
@@ -35,6 +39,8 @@ def main() -> None:
 
 
 def _run(command: str, given: dict[str, Any]) -> None:
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)  # or the last collection walks them all
     import_module("jaxphylo.cli.commands").run(command, SimpleNamespace(**given))
 
 

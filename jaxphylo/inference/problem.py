@@ -27,6 +27,7 @@ class Problem:
     constraints: Constraints = field(default_factory=Constraints)
     priors: Mapping[str, Prior] = field(default_factory=dict)
     softness: float = 0.0  # of the rate functions' corners
+    surveyed: bool = True
 
     @cached_property
     def space(self) -> Space:
@@ -43,7 +44,7 @@ class Problem:
     @cached_property
     def survey(self) -> "Problem":
         """A cheaper problem with about the same peaks, or this one."""
-        model = self.model.survey()
+        model = self.model.survey() if self.surveyed else self.model
         return self if model is self.model else self.on(model)
 
     @property
@@ -57,6 +58,10 @@ class Problem:
     def most_starts(self) -> int:
         """That a search should need. Few parameters leave room for few peaks."""
         return min(self.model.starts, 2 ** (len(self.space) + 1))
+
+    def for_one_fit(self) -> "Problem":
+        """Many fits repay compiling the survey, but one short search of a quick model does not."""
+        return replace(self, surveyed=not (self.is_tame and self.model.is_quick))
 
     def on(self, model: Model) -> "Problem":
         return replace(self, model=model)
@@ -105,4 +110,4 @@ class Problem:
         return np.where((space.clip(points) == points).all(1) & np.isfinite(density), density, -np.inf)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Problem, (self.model, self.constraints, self.priors, self.softness)
+        return Problem, (self.model, self.constraints, self.priors, self.softness, self.surveyed)

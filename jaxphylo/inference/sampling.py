@@ -18,10 +18,11 @@ from jaxphylo.inference.many import central
 from jaxphylo.inference.problem import Problem
 from jaxphylo.inference.search import Search
 from jaxphylo.inference.threads import in_threads
+from jaxphylo.models import kernels
 from jaxphylo.models.base import Model
 
 _BATCH = 64  # parameter sets per call on a CPU; a GPU takes a whole round
-_CHECKS, _SURVEY_ERROR = 32, 0.15  # draws on which a survey is checked; it may err as much as chance moves an end
+_SURVEY_ERROR = 0.15  # the survey may move the draws about as much as chance moves an interval's end
 _WIDEST = 3.0  # standard deviation of the first proposal, in the problem's coordinates
 _CAUTION = 1.2  # the first proposal is this much wider than the peak
 
@@ -110,12 +111,12 @@ def _sample(fit: Estimate, rng: np.random.Generator) -> tuple[Any, importance.Sa
         tops = Search().run(problem, None, [fit.params], 0)
         peaks = [(peak.height, peak.theta) for peak in (tops.best, *tops.others)]
     centres = np.array([problem.space.z(np.array(theta)) for _, theta in peaks])
-    covariances = np.linalg.inv([curvature(problem.survey, z, least=_WIDEST**-2) for z in centres])
+    covariances = np.linalg.inv([curvature(problem, z, least=_WIDEST**-2) for z in centres])
     shares = softmax([height / 2 for height, _ in peaks])  # a lower peak may be wider
     first = importance.Mixture(shares, centres, _CAUTION * np.linalg.cholesky(covariances))
 
     found = importance.sample(partial(_log_density, problem.survey), first, rng)
-    if problem.survey is not problem and not _survey_error(problem, found.resampled(_CHECKS, rng)) <= _SURVEY_ERROR:
+    if problem.survey is not problem and not _survey_error(problem, found.resampled(_BATCH, rng)) <= _SURVEY_ERROR:
         found = importance.sample(partial(_log_density, problem), found.proposal, rng)
     return problem.space, found
 
@@ -128,5 +129,6 @@ def _log_density(problem: Problem, points: NDArray) -> NDArray:
 def _survey_error(problem: Problem, points: NDArray) -> float:
     """How unevenly the survey differs from the real likelihood over these draws. No mean of the posterior is off by
     more than so many of its standard deviations."""
-    gaps = in_threads(lambda theta: problem.loglik(theta) - problem.survey.loglik(theta), problem.space.theta(points))
-    return float(np.std(gaps))
+    thetas = problem.space.theta(points)
+    surveyed = kernels.values(problem.survey.kernel, thetas, problem.model.gpu)
+    return float(np.std(in_threads(problem.loglik, thetas) - np.asarray(surveyed)))

@@ -362,6 +362,11 @@ class Model:
         """A cheaper model with the same parameters and about the same peaks, or this one."""
         return self
 
+    @property
+    def is_quick(self) -> bool:
+        """Whether one short search on this model takes less time than compiling its survey would."""
+        return False
+
     def finer(self) -> Self | None:
         """The model on a finer grid, if a grid limits its accuracy."""
         return None

@@ -34,6 +34,7 @@ from jaxphylo.models.switching import add_mk_rates, add_speed_classes, add_trans
 
 _STOPS_PER_PIECE = 2  # more would save gathers, but round the edges' stops more coarsely and compile longer
 _WIDEST = {False: 64, True: 4096}  # by whether on a GPU; on a CPU, a batch should stay in the cache
+_MOST_QUICK_SIZE = 800  # tips times states, up to which a search of eight starts takes less than a compilation
 _STRONGEST_PULL = 100.0  # alpha times the tree's height; exp of four times this must fit a float
 
 
@@ -193,6 +194,10 @@ class ContinuousMk(GriddedModel):
         if self.automatic and self.refinement >= 0:
             return self.replace(**self.settled(), refinement=-1)
         return super().survey()
+
+    @property
+    def is_quick(self) -> bool:
+        return self.automatic and not self.refinement and self.tree.n_tips * self.switching.phases <= _MOST_QUICK_SIZE
 
     def finer(self) -> Self | None:
         return None if self._is_exact else super().finer()

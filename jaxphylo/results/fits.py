@@ -186,7 +186,7 @@ def fit(
         check_grid: whether to measure the grid's error at the peak and, under `levs="auto"`, to refine the grid.
         progress: whether to show a progress bar.
     """
-    problem = pose(model, prior, fixed, tied, bounds)
+    problem = pose(model, prior, fixed, tied, bounds).for_one_fit()
     return Fit.of(solve(problem, Options(seed, starts, start, optimizer, check_grid, progress)))
 
 
