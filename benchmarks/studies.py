@@ -26,13 +26,11 @@ def estimates(truth, seed):
     """The default fit's distance from the truth, and the share of true rates within its 95% band."""
     generating, traits = truth_data(truth, seed)
     fit = jp.fit(jp.ContinuousMk(generating.tree, traits["x"], traits["y"]), progress=False)
-    plain = jp.fit(fit.model, prior=None, starts=16, check_grid=False, progress=False)
     points, draws = truth_points(traits), jp.posterior(fit)
     true, band = generating.rates(TRUTHS[truth][1], points), draws.rates(points)
     inside = (band["lower"] <= true.to_numpy().T.ravel()) & (true.to_numpy().T.ravel() <= band["upper"])
     return {
         "error": distance(fit.rates(points), true, generating.tree),
-        "error without a prior": distance(plain.rates(points), true, generating.tree),
         "coverage": inside.mean(),
         "reliable": draws.reliable,
         "agreeing starts": fit.starts_at_best / fit.starts,

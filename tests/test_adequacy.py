@@ -52,6 +52,7 @@ def test_hidden_classes_show_as_clustering_and_the_right_model_passes():
     assert np.mean(right) <= 0.1
 
 
+@pytest.mark.slow
 def test_a_posterior_is_checked_and_drawn_and_the_seed_decides():
     draws = jp.posterior(mk_fit(0, 0.01, 0.01), draws=3)
     one, again, other = (jp.adequacy(draws, replicates=41, seed=seed) for seed in (1, 1, 2))

@@ -164,6 +164,13 @@ def test_the_sister_test_is_a_sign_test_on_pairs(tmp_path):
     assert sister_test(tree, *jp.Pagel(tree, first, second).traits) == (9, 1, pytest.approx(22 / 1024))
 
 
+def test_one_shared_origin_counts_once():
+    tree, traits = bug_report("notes-dropped")
+    model = jp.Pagel(tree, traits["a"], traits["b"], unmatched="prune")
+    assert sister_test(model.tree, *model.traits) == (1, 0, 1.0)
+
+
+@pytest.mark.slow
 def test_one_shared_origin_is_no_association_and_its_notes_are_printed():
     folder = DATA / "inputs" / "notes-dropped"
     words = [folder / "traits.csv", "--discrete=a", "--second=b", "--unmatched=prune", "--json"]

@@ -50,6 +50,7 @@ def test_a_simulated_polynomial_is_recovered():
     assert run("show fit.json").stdout == run(fit).stdout
 
 
+@pytest.mark.slow
 def test_logs_and_a_custom_function(tmp_path):
     """A level rate ignores y, so logs change only Brownian motion's part of the constant model's fit."""
     (tmp_path / "work/mine.py").write_text("def level(y, q=0.5):\n    return q\n")

@@ -263,6 +263,7 @@ SLOPES = {
 
 
 @pytest.mark.parametrize("name", [pytest.param(n, marks=[] if n == "MultiBM" else slow) for n in SLOPES])
+@pytest.mark.slow
 def test_gradients_match_finite_differences(name):
     build, points = SLOPES[name]
     for theta in points:

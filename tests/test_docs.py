@@ -12,6 +12,7 @@ from scipy.linalg import expm
 from scipy.optimize import minimize
 
 import jaxphylo as jp
+from jaxphylo.models.base import parsimony_changes
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -94,9 +95,30 @@ def many_trees(many, **_):
     assert list(1.1 * many.params.iloc[1]) == pytest.approx(list(many.params.iloc[0]), rel=0.01)
 
 
+def adequacy(check, **_):
+    assert check.table["observed"].iloc[0] == parsimony_changes(TREE, jp.Mk(TREE, TRAITS["parity_mode"]).discrete)
+    assert check.table["lower"].iloc[0] > 0  # every simulation starts from egg-laying, and so has changes
+
+
+def counts(fit, model, truth, **_):
+    assert 0 < fit.loglik - float(model.loglik(truth)) < 6.7  # half the 99th percentile of chi-square on 4 df
+
+
+def predictors(hidden, pulled, **_):
+    """Without an effect, a pull or unequal classes, both are Brownian motion plus Mk."""
+    expected, alike = temperature(4, 0) + np.log(at_root(0.05, 0.02).max()), dict.fromkeys(hidden.names, 1.0)
+    curves = {"sig2": 4, "error": 0, "a_f": np.log(0.05), "b_f": 0, "a_b": np.log(0.02), "b_b": 0}
+    assert float(hidden.loglik(alike | curves)) == pytest.approx(expected, abs=1e-3)
+    level = {"sig2": 4, "alpha": 0, "theta": 10, "q_f": 0.05, "q_b": 0.02}
+    assert float(pulled.loglik(level)) == pytest.approx(expected, abs=1e-3)
+
+
 # Each takes the variables that its page leaves. Any other page must assert a value itself.
 CHECKS = {
     "README.md": readme,
+    "adequacy.md": adequacy,
+    "counts.md": counts,
+    "predictors.md": predictors,
     "fitting.md": fitting,
     "histories.md": histories,
     "input.md": reading,

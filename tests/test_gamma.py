@@ -64,6 +64,7 @@ def test_extreme_shapes_and_rates_match_the_closed_form(x64, shape, rate):
     assert found[:, 0, 1] == pytest.approx(-np.expm1(-shape * np.log1p(4 * rate * lengths / shape)) / 4, 1e-7, 0)
 
 
+@pytest.mark.slow
 def test_expected_changes_and_maps_agree_with_a_tilted_matrix():
     three, params = model(THREE), OF_THREE | {"shape": 0.7}
     matrix, expected = three.rate_matrix(params).to_numpy(), np.zeros((3, 3))

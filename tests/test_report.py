@@ -107,6 +107,7 @@ def test_the_priors_name_their_partners():
     assert "correlated" not in told["q0_b"]
 
 
+@pytest.mark.slow
 def test_a_tests_page(tmp_path):
     test = jp.pagel_test(TREE, TRAITS["x"], TRAITS["z"], progress=False)
     test.report(tmp_path / "test.html", maps=0, intervals=False)

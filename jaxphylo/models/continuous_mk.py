@@ -186,7 +186,7 @@ class ContinuousMk(GriddedModel):
     @property
     def _is_exact(self) -> bool:
         """Rates that ignore y make p(x | y) the same on every grid."""
-        return self.switching.constant and self.switching.hidden is None and self.scheme == "corrected"
+        return self.switching.constant and self.scheme == "corrected"
 
     def survey(self) -> Model:
         if self._is_exact:

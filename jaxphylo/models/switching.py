@@ -92,13 +92,15 @@ class Switching:
         self, theta: Array, context: Context, y: Array, spacing: Array, time: Array
     ) -> Callable[[int, list[Array]], list[Array]]:
         """See `engine.following.Switcher`."""
-        curves = [jnp.zeros(()), *self.near(theta, context, y, spacing)]
-        rates = [[curves[number] for number in row] for row in self.index]
+        curves = [jnp.zeros(()), *self.near(theta, context, y[..., :1] if self.constant else y, spacing)]
+        rates: Any = [[curves[number] for number in row] for row in self.index]
+        if self.constant and self.hidden is not None:  # one exponential then serves a whole edge
+            rates = self.arranged(theta, jnp.stack(curves[1:]))
 
         def at(stop: int, matrix: Any) -> list[list[Array]]:
             return [[entry[stop] for entry in row] for row in matrix]
 
-        if self.hidden is None:
+        if len(rates) == self.phases:
             matrix = exponential(rates, time)
             return lambda stop, vectors: times(at(stop, matrix), vectors)
         speeds, between = self._classes(theta)
