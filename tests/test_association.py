@@ -100,7 +100,8 @@ def test_the_posts_effect_is_found_with_its_direction():
     tables = []
     test = jp.correlation_test(tree, traits["x"], traits["y"], on_table=tables.append)
     assert test.associated and test.p_value == test.sigmoid.p_value < 0.02 and test.loglinear.p_value < 1e-6
-    assert test.effect.loc["0 → 1", "median"] > 1 > test.effect.loc["1 → 0", "upper"]
+    assert test.effect.loc["0 → 1", "median"] > 1 > test.effect.loc["1 → 0", "median"]
+    assert (test.effect["lower"] < [10, 0.1]).all() and (test.effect["upper"] > [10, 0.1]).all()
     assert "are associated with y" in test.conclusion and repr(test).startswith(tables[0])
     assert set(test.table.index[:2]) == {"sigmoid", "loglinear"}
 

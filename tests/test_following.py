@@ -27,13 +27,13 @@ def hard_points(y):
     }
 
 
-def fresh(seed, tips, fossils):
+def fresh(seed, tips, fossils, truth=POST):
     tree = jp.simulate_tree(tips, height=100, seed=seed)
     if fossils:
         rng = np.random.default_rng(seed)
         cut = (np.arange(tree.n_nodes) < tips) & (rng.random(tree.n_nodes) < 0.3)
         tree = jp.Tree(tree.parent, tree.length * np.where(cut, rng.uniform(0.02, 1, tree.n_nodes), 1), tree.tips)
-    return tree, jp.simulate(jp.ContinuousMk(tree), POST, seed=seed).traits
+    return tree, jp.simulate(jp.ContinuousMk(tree), truth, seed=seed, root_state=0).traits
 
 
 def limit(tree, traits, params, points=64, steps=96):
@@ -52,10 +52,18 @@ def limit(tree, traits, params, points=64, steps=96):
     [(700, 30, True), *(slow(701 + tips + fossils, tips, fossils) for tips in (30, 100, 300) for fossils in (0, 1))],
 )
 def test_hard_points_are_near_the_limit(seed, tips, fossils):
-    tree, traits = fresh(seed, tips, fossils)
-    model = jp.ContinuousMk(tree, traits["x"], traits["y"], error=None)
-    for name, params in hard_points(traits["y"]).items():
+    for name, params in hard_points(fresh(seed, tips, fossils)[1]["y"]).items():
+        tree, traits = fresh(seed, tips, fossils, params if name == "one way" else POST)
+        model = jp.ContinuousMk(tree, traits["x"], traits["y"], error=None, states=[0, 1])
         assert float(model.loglik(params)) == pytest.approx(limit(tree, traits, params), abs=0.05), name
+
+
+@pytest.mark.slow
+def test_the_finer_grid_shows_when_x_drags_y_beyond_the_points():
+    """Forbidding the reversals that gave these data pushes y's ancestors many standard deviations down."""
+    tree, traits = fresh(1001, 300, False)
+    model, params = jp.ContinuousMk(tree, traits["x"], traits["y"], error=None), hard_points(traits["y"])["one way"]
+    assert abs(float(model.finer().loglik(params)) - float(model.loglik(params))) > model.tolerance
 
 
 @pytest.mark.slow
