@@ -1,8 +1,8 @@
 """The commands and their help."""
 
-import shlex
 import atexit
 import gc
+import shlex
 import shutil
 from importlib import import_module
 from pathlib import Path

@@ -16,7 +16,6 @@ import numpy as np
 from jax import Array, lax
 
 from jaxphylo.engine.generator import Generator
-from jaxphylo.engine.one_way import OneWay
 from jaxphylo.engine.passes import Inside, Outside
 from jaxphylo.engine.propagator import Edges, Method, trip_count
 from jaxphylo.engine.reduction import Reduction
@@ -24,7 +23,6 @@ from jaxphylo.engine.resolvent import Quadrature, Sweeps
 from jaxphylo.engine.schedule import Schedule
 from jaxphylo.engine.series import BandedSeries, put, take
 
-BOTH_ENDS = True  # whether a CPU eliminates from both ends of the levels
 _MOST_EFFORT = 64
 _SLOTS = 80  # vectors kept at each of two levels of checkpoints, which allows its square in pieces
 
@@ -44,7 +42,7 @@ INSIDE, OUTSIDE = _talbot(11), _talbot(12)
 class Contour:
     def __init__(self, generator: Generator, schedule: Schedule, method: Method) -> None:
         self.generator, self.schedule = generator, schedule
-        self.solver = Reduction if method.reduction else Sweeps if BOTH_ENDS else OneWay
+        self.solver = Reduction if method.reduction else Sweeps
         self.rate = jnp.maximum(lax.stop_gradient(generator.fastest_exit()), 1e-3 / schedule.length.max())
         self.series = BandedSeries(generator.uniformized(self.rate))
 

@@ -12,32 +12,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import gammaln
 
-from jaxphylo.engine.generator import Generator, band_of_outer
+from jaxphylo.engine.generator import Generator
 from jaxphylo.engine.passes import PEAK, Inside, Outside
 from jaxphylo.engine.propagator import Edges, Method, trip_count
 from jaxphylo.engine.schedule import Schedule
-from jaxphylo.engine.series import BandedSeries, Count, PowerSeries, put, sum_leading, take
+from jaxphylo.engine.series import BandedSeries, Count, PowerSeries, put, take
 
-REVERSED_HORNER = False  # whether the series is differentiated term by term, in place of by Gauss points
 _TOLERANCE = 1e-8  # the share of the likelihood that an edge may lose
-
-
-class _ReversedSeries(BandedSeries):
-    def pull(self, vectors: Array, cotangents: Array, ticks: Array, tally: Generator) -> tuple[Array, Generator]:
-        shape, inverses = (*self.jumps.up.shape, -1), 1 / jnp.arange(1.0, self.terms + 1)
-        start, first = vectors.reshape(shape), (cotangents * jnp.exp(-ticks)).reshape(shape)
-
-        def add_term(partial: Array, inverse: Array) -> tuple[Array, Array]:
-            return start + (ticks * inverse) * self.jumps.times(partial), partial * inverse
-
-        def next_term(term: Array, inverse: Array) -> tuple[Array, Array]:
-            return (ticks * inverse) * self.transposed.times(term), term
-
-        right = lax.scan(add_term, start, inverses, reverse=True)[1]
-        last, left = lax.scan(next_term, first, inverses)
-        bands = jax.vmap(band_of_outer)(left, right)
-        tally = jax.tree.map(lambda so_far, band: so_far + sum_leading(band) @ ticks, tally, bands)
-        return (last + sum_leading(left)).reshape(vectors.shape), tally
 
 
 class Ladder:
@@ -56,9 +37,7 @@ class Ladder:
         # The result does not depend on the clock's rate, so neither does its derivative.
         self.rate = jnp.maximum(lax.stop_gradient(generator.fastest_exit()), 1e-3 / longest)
         jumps = generator.uniformized(self.rate)
-        self.series: Any = (
-            PowerSeries(jumps) if powers else (_ReversedSeries if REVERSED_HORNER else BandedSeries)(jumps)
-        )
+        self.series: Any = PowerSeries(jumps) if powers else BandedSeries(jumps)
         self.reach = jnp.zeros_like(schedule.reach) if powers else schedule.reach
         self.schedule, self.length = schedule, schedule.length
         finest = longest * 2.0**-self.most_rungs * 1.001

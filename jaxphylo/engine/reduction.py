@@ -16,8 +16,6 @@ from jaxphylo.engine.generator import Generator, band_of_outer
 from jaxphylo.engine.resolvent import Quadrature
 from jaxphylo.engine.series import sum_leading
 
-SEPARATE = True  # whether the eliminated levels are solved in a kernel of their own
-
 
 def _product(left: Array, right: Array) -> Array:
     terms = [left[:, phase, None] * right[phase] for phase in range(len(right))]
@@ -51,7 +49,7 @@ def _solve(equations: Array) -> Array:
         return lax.slice_in_dim(equations, first, levels, 2, axis=2)
 
     kept, gone = every_other(0), _isolated(every_other(1))
-    gone, unpaired = lax.optimization_barrier(gone) if SEPARATE else gone, levels % 2
+    gone, unpaired = lax.optimization_barrier(gone), levels % 2  # solved once, not again in each kernel that uses it
     own, below, above = (kept[:, part * phases : (part + 1) * phases] for part in range(3))
     lower = _product(below, _padded(gone, 1, unpaired - 1))
     upper = _product(above, _padded(gone, 0, unpaired))
