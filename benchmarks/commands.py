@@ -90,7 +90,7 @@ def published(limit):
     rows = {
         "sigmoid fit, 2,539 palms": [
             *("fit", palms / "Onstein_etal.tre", palms / "trait_data_Onstein_et_al.csv", "--unmatched=prune"),
-            *("--discrete=armature", "--continuous=log(AverageFruitLength_cm)"),
+            *("--discrete=armature", "--continuous=AverageFruitLength_cm", "--log"),
         ],
         "quadratic fit, 1,375 squamates with 280 states": [
             *("fit", squamates / "Species_level_supertree.tre", squamates / "Vert_numbers.csv"),

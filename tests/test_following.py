@@ -6,11 +6,12 @@ import jax
 import numpy as np
 import prototype
 import pytest
-from cases import SIGMOID, awkward, best_root, covariance, load, sigmoid_fit, slow
+from cases import SIGMOID, awkward, best_root, covariance, load, middling, sigmoid_fit, slow
 from scipy.special import expit
 
 import jaxphylo as jp
 from jaxphylo.models import kernels
+from jaxphylo.models.rates.smooth import Constant
 
 POST = dict(zip(SIGMOID, [0.1, 0.01, 0.1, 2.0, 0.0, 0.2, 0.02, 3.0, 0.0], strict=True))
 RATES = ["q0_f", "q1_f", "q0_b", "q1_b"]
@@ -130,3 +131,11 @@ def test_points_are_never_passed_back_as_bins(tmp_path):
     fit.save(tmp_path / "fit.json")
     again = [jp.load_fit(tmp_path / "fit.json").model, fit.model.replace(root="flat"), fit.model.with_data({})]
     assert all(model.grid is None and model.levs == fit.levs > 12 for model in again)
+
+
+@pytest.mark.parametrize("rate", ["constant", slow(Constant())])
+def test_hidden_classes_that_ignore_y_are_the_same_on_either_grid(rate):
+    model = awkward(rate=rate, classes=2, error="estimate")
+    theta = model.vector(middling(model)) * np.linspace(1, 3, len(model.names))
+    followed = model._following(0, 1)[0]
+    assert float(kernels.value(model.kernel, theta)) == pytest.approx(float(kernels.value(followed, theta)), abs=1e-8)

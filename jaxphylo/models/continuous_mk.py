@@ -35,6 +35,7 @@ from jaxphylo.models.switching import add_mk_rates, add_speed_classes, add_trans
 _STOPS_PER_PIECE = 2  # more would save gathers, but round the edges' stops more coarsely and compile longer
 _WIDEST = {False: 64, True: 4096}  # by whether on a GPU; on a CPU, a batch should stay in the cache
 _MOST_QUICK_SIZE = 800  # tips times states, up to which a search of eight starts takes less than a compilation
+_FEWEST_BINS = 4  # on which a fixed grid works, for likelihoods that are the same on every grid
 _STRONGEST_PULL = 100.0  # alpha times the tree's height; exp of four times this must fit a float
 
 
@@ -174,6 +175,8 @@ class ContinuousMk(GriddedModel):
         return self._on_grid(self._grid(levs), driver=self._driver(None))
 
     def _build_kernel(self) -> Kernel:
+        if self.automatic and self._is_exact and self.switching.phases > 2 and self.continuous and not self._pulled:
+            return self._corrected(_FEWEST_BINS)  # one generator's powers serve all edges, unlike their exponentials
         if self.automatic:
             return (
                 self._following(-2, 1, True) if self._is_exact else self._following(self.refinement, _STOPS_PER_PIECE)
@@ -181,7 +184,7 @@ class ContinuousMk(GriddedModel):
         if self.scheme == "binned":
             return super()._build_kernel()
         kernel = self._corrected(len(self.grid.points))
-        return ExactKernel(kernel, self._corrected(4)) if self._is_exact else kernel
+        return ExactKernel(kernel, self._corrected(_FEWEST_BINS)) if self._is_exact else kernel
 
     @property
     def _is_exact(self) -> bool:
