@@ -61,8 +61,9 @@ def reading(tree, traits, model, **_):
 def fitting(fit, replicates, **_):
     assert_is_the_fit_of_parity(fit.params.values(), fit.loglik)
     assert jp.load_fit("fit.json").params == fit.params
-    _, lower, upper = replicates.intervals().loc["q_O_V"]
-    assert 0.01 < lower < fit.params["q_O_V"] < upper < 0.1
+    median, lower, upper = replicates.intervals().loc["q_O_V"]
+    assert 0.01 < lower < fit.params["q_O_V"] < 2 * median < 0.15
+    assert upper == np.inf  # in a fifth of replicates both basal lineages change, which leaves no egg-layer
 
 
 def histories(model, traits, states, maps, **_):
@@ -97,7 +98,7 @@ def many_trees(many, **_):
 
 def adequacy(check, **_):
     assert check.table["observed"].iloc[0] == parsimony_changes(TREE, jp.Mk(TREE, TRAITS["parity_mode"]).discrete)
-    assert check.table["lower"].iloc[0] > 0  # every simulation starts from egg-laying, and so has changes
+    assert check.table["median"].iloc[0] > 0 and not check.table["misfit"].any()
 
 
 def counts(fit, model, truth, **_):

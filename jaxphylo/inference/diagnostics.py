@@ -99,6 +99,6 @@ def prior_shares(problem: Problem, theta: NDArray) -> dict[str, float]:
     if not problem.priors:
         return {}
     penalty, z = problem.penalty, problem.space.z(theta)
-    loadings = penalty.weights @ problem.space.jacobian(z) / penalty.transforms.slope(penalty.z(theta))[:, None]
+    loadings = problem.loadings(z)
     variances = (loadings @ np.linalg.inv(curvature(problem, z, least=1e-3)) * loadings).sum(1)
     return dict(zip(problem.priors, np.minimum(variances / penalty.sd**2, 1).tolist(), strict=True))

@@ -53,6 +53,11 @@ class Penalty(NamedTuple):
                 tail[other] = _NORMAL_TAIL
         return cls(weights, Transforms.of([*priors.values()]), sd, mixing, tail)
 
+    @property
+    def heavy(self) -> NDArray:
+        """Which scores have a heavy lower tail."""
+        return self.lower_tail < _NORMAL_TAIL
+
     def z(self, theta: Any, xp: Any = np) -> Any:
         return self.transforms.z(theta @ self.weights.T, xp)
 

@@ -94,6 +94,12 @@ class Problem:
             height, slope = height + self.penalty.log_density(theta), slope + self.penalty.gradient(theta)
         return -height, -slope @ self.space.jacobian(z)
 
+    def loadings(self, z: NDArray) -> NDArray:
+        """(priors, coordinates): how each prior's own z changes with the coordinates."""
+        penalty = self.penalty
+        slopes = penalty.transforms.slope(penalty.z(self.space.theta(z)))
+        return penalty.weights @ self.space.jacobian(z) / slopes[:, None]
+
     def height(self, theta: NDArray) -> float:
         return -self.loss(self.space.z(theta))[0]
 

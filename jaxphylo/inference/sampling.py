@@ -1,5 +1,6 @@
 """Draws from a fit's posterior, and what they say about its rates."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.optimize import minimize
 from scipy.special import softmax
 
 from jaxphylo.engine.runtime import in_float64
@@ -24,6 +26,8 @@ from jaxphylo.models.base import Model
 _BATCH = 64  # parameter sets per call on a CPU; a GPU takes a whole round
 _SURVEY_ERROR = 0.15  # the survey may move the draws about as much as chance moves an interval's end
 _WIDEST = 3.0  # standard deviation of the first proposal, in the problem's coordinates
+_TAIL_DEPTH, _TAIL_HOLD = -4.0, 10.0  # in the prior's widths from the peak, and the spring that holds a climb there
+_TAIL_SHARE, _MOST_TAILS = 0.25, 4  # of the first proposal, beside the peaks' 1; more tails would crowd them out
 _CAUTION = 1.2  # the first proposal is this much wider than the peak
 
 
@@ -111,14 +115,41 @@ def _sample(fit: Estimate, rng: np.random.Generator) -> tuple[Any, importance.Sa
         tops = Search().run(problem, None, [fit.params], 0)
         peaks = [(peak.height, peak.theta) for peak in (tops.best, *tops.others)]
     centres = np.array([problem.space.z(np.array(theta)) for _, theta in peaks])
-    covariances = np.linalg.inv([curvature(problem, z, least=_WIDEST**-2) for z in centres])
+    rough = problem.for_one_fit().survey  # whose gradient the fit has compiled
+    covariances = np.linalg.inv([curvature(rough, z, least=_WIDEST**-2) for z in centres])
     shares = softmax([height / 2 for height, _ in peaks])  # a lower peak may be wider
-    first = importance.Mixture(shares, centres, _CAUTION * np.linalg.cholesky(covariances))
+    parts = [*zip(shares, centres, _CAUTION**2 * covariances, strict=True), *_tails(rough, centres[0])]
+    shares, centres, covariances = map(np.array, zip(*parts, strict=True))
+    first = importance.Mixture(shares / shares.sum(), centres, np.linalg.cholesky(covariances))
 
     found = importance.sample(partial(_log_density, problem.survey), first, rng)
     if problem.survey is not problem and not _survey_error(problem, found.resampled(_BATCH, rng)) <= _SURVEY_ERROR:
         found = importance.sample(partial(_log_density, problem), found.proposal, rng)
     return problem.space, found
+
+
+def _tails(problem: Problem, z: NDArray) -> Iterator[tuple[float, NDArray, NDArray]]:
+    """A share, centre and covariance far down each heavy tail of the prior.
+
+    Without one of its rates, a model can have a broad, low plateau that no draw near the peak would find.
+    """
+    space, penalty = problem.space, problem.penalty
+    if penalty.heavy.sum() > _MOST_TAILS:
+        return
+    loadings = penalty.mixing @ problem.loadings(z)
+    for direction, row in zip(np.linalg.pinv(loadings).T[penalty.heavy], loadings[penalty.heavy], strict=True):
+        unit = row / np.linalg.norm(row)
+        across = np.eye(len(z)) - np.outer(unit, unit)
+        score = row @ z + _TAIL_DEPTH
+
+        def loss(point: NDArray, row: NDArray = row, score: float = score) -> tuple[float, NDArray]:
+            value, gradient = problem.loss(space.clip(point))
+            stretch = row @ point - score
+            return min(value, 1e300) + _TAIL_HOLD * stretch**2 / 2, gradient + _TAIL_HOLD * stretch * row
+
+        centre = space.clip(minimize(loss, z + _TAIL_DEPTH * direction, jac=True, options={"maxiter": 20}).x)
+        spread = across @ np.linalg.inv(curvature(problem, centre, least=_WIDEST**-2)) @ across
+        yield _TAIL_SHARE, centre, _CAUTION**2 * spread + np.outer(direction, direction) * _TAIL_DEPTH**2 / 4
 
 
 def _log_density(problem: Problem, points: NDArray) -> NDArray:
