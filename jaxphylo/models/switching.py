@@ -19,7 +19,7 @@ from jaxphylo.models.rates import as_rate
 from jaxphylo.models.rates.base import Context, Rate
 from jaxphylo.models.rates.smooth import Constant
 
-_SPEED_RATIO_PRIOR = Prior("log", 0.0, 1.0, 3.0)  # from equal speeds to some hundredfold
+_SPEED_RATIO_PRIOR = Prior("log", 0.0, 10.0, 2.0)  # classes that can be told apart, up to some hundredfold
 _CLASS_CHANGES = 0.3  # per change of state: classes that change faster than the trait would leave no trace
 _SHARING = {
     "ER": "All changes had one rate.",
