@@ -8,6 +8,7 @@ Edges read the rules off that table. All weights are positive, and any number of
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -21,6 +22,7 @@ LEAST_SPREAD = 1e-5  # of the levels, which are of order one; it keeps a rule's 
 FEWEST_OCTAVES = 28  # the first then holds at most one change at the fastest rates that a search tries
 SETTLING_OCTAVES = 8  # below the shortest edge, in which histories of several changes build up
 MOST_OCTAVES = 60
+OVERLAP = 0.3  # normal curves with this variance, in squared gaps, add up to a ripple of 0.5%
 
 # (early level, late level, the late part's share of the time, the whole time) -> their average
 Blend = Callable[[Array, Array, Array, Array], Array]
@@ -62,6 +64,23 @@ def gauss_rule(rule: Rule, size: int) -> Rule:
     # eigh averages a matrix with its transpose.
     nodes, vectors = jnp.linalg.eigh(diagonal * np.eye(size) + 2 * beside * np.eye(size, k=1))
     return Rule(largest + jnp.log(total * (vectors[..., 0, :] ** 2 + 1e-100)), mean + nodes)
+
+
+def smoothed(log_weight: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
+    """The change in the mean, and the added variance, that make a rule's normal curves overlap.
+
+    Curves much narrower than their gaps make a comb, where the histories that they stand for are smooth. So
+    neighbours trade some weight, and each becomes the normal curve of what it then holds. The whole keeps its mean
+    and variance.
+    """
+    gaps = jnp.diff(mean)
+    needed, had = OVERLAP * gaps**2, variance[..., 1:]
+    lacking = jnp.where(needed > had, 1 - had / jnp.where(needed > had, needed, 1.0), 0.0)
+    traded = OVERLAP * lacking**2 * gaps
+    up = traded * jax.nn.sigmoid(jnp.diff(log_weight))
+    lower, upper = np.eye(gaps.shape[-1], mean.shape[-1]), np.eye(gaps.shape[-1], mean.shape[-1], 1)
+    change = up @ lower - (traded - up) @ upper
+    return change, (up * gaps) @ lower + ((traded - up) * gaps) @ upper - change**2
 
 
 def _log_total(still: Array, changed: Array) -> Array:

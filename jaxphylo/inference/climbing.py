@@ -137,7 +137,7 @@ def is_peak(problem: Problem, z: NDArray) -> bool:
     downhill = np.where(np.abs(problem.space.clip(z - gradient) - z) > 1e-6, -gradient, 0.0)
     directions = [downhill / max(np.linalg.norm(downhill), 1e-300), *np.diag(np.sign(downhill))]
     return bool(np.isfinite(value)) and not any(
-        problem.loss(problem.space.clip(z + size * direction))[0] < value - _NEGLIGIBLE_GAIN
+        problem.height_at(problem.space.clip(z + size * direction)) > _NEGLIGIBLE_GAIN - value
         for direction in directions
         if direction @ downhill > _NEGLIGIBLE_SLOPE * np.sqrt(max(direction @ hessian @ direction, 1))
         for size in (1e-3, 1e-2, 1e-1)

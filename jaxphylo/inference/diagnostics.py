@@ -53,11 +53,11 @@ def diagnose(problem: Problem, theta: NDArray) -> Diagnosis:
 
 def _at_limits(problem: Problem, z: NDArray) -> tuple[NDArray, dict[str, str], list[str]]:
     """The point on any bounds that are as good, those bounds, and the parameters that the data leave open above."""
-    space, best = problem.space, -problem.loss(z)[0]
-    hopeless = problem.survey.loss(z)[0] + _HOPELESS
+    space, best = problem.space, problem.height_at(z)
+    hopeless = problem.survey.height_at(z) - _HOPELESS
 
     def height(point: NDArray) -> float:
-        return -np.inf if problem.survey.loss(point)[0] > hopeless else -problem.loss(point)[0]
+        return -np.inf if problem.survey.height_at(point) < hopeless else problem.height_at(point)
 
     at_bounds, open_above = {}, []
     for index, item in enumerate(space.coordinates):

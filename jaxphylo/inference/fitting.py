@@ -70,7 +70,7 @@ def solve(problem: Problem, options: Options) -> Estimate:
             """Compilation uses one core, so the last steps' programs compile while the survey's does."""
             theta = problem.space.theta(problem.space.middle())
             if problem.survey is not problem:
-                kernels.value_and_gradient.prepare(problem.kernel, theta)
+                problem.program.prepare(problem.kernel, theta)
             if finer := problem.model.finer() if options.check_grid else None:
                 kernels.value.prepare(finer.kernel, theta)
             return finer

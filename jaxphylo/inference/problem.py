@@ -16,7 +16,10 @@ from jaxphylo.models.kernels import Kernel
 from jaxphylo.models.parameters import Restriction
 from jaxphylo.models.priors import Prior
 
-_REMEMBERED = 32  # evaluations; climbs and checks return to their last few points
+_REMEMBERED = 256  # evaluations; climbs and checks return to their last few points
+_STEP = 1e-6  # of a difference, in coordinates; the log-likelihood's rounding, near 1e-13, then hardly matters
+_SEARCH, _POLISH = 600, 30  # about how many evaluations one fit makes of its survey, and of a finer model
+_MANY_FITS = 20  # as many fits' work as intervals or replicates are, at least
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +31,7 @@ class Problem:
     priors: Mapping[str, Prior] = field(default_factory=dict)
     softness: float = 0.0  # of the rate functions' corners
     surveyed: bool = True
+    fits: int = _MANY_FITS  # how many fits' work is ahead
 
     @cached_property
     def space(self) -> Space:
@@ -60,8 +64,8 @@ class Problem:
         return min(self.model.starts, 2 ** (len(self.space) + 1))
 
     def for_one_fit(self) -> "Problem":
-        """Many fits repay compiling the survey, but one short search of a quick model does not."""
-        return replace(self, surveyed=not (self.is_tame and self.model.is_quick))
+        """Many fits repay compiling the survey and the gradient, but one short search may not."""
+        return replace(self, surveyed=not (self.is_tame and self.model.is_quick), fits=1)
 
     def on(self, model: Model) -> "Problem":
         return replace(self, model=model)
@@ -74,24 +78,35 @@ class Problem:
         return replace(self, constraints=self.constraints.within(inner))
 
     @cached_property
+    def program(self) -> Any:
+        """It gives the log-likelihood and, if compiling that is worth the time, its gradient."""
+        evaluations = self.fits * (_SEARCH if self.survey is self else _POLISH)
+        return kernels.value_and_gradient if self.model.repays_gradient(evaluations) else kernels.value
+
+    @cached_property
     def _likelihood(self) -> Callable[[bytes], NDArray]:
-        kernel = self.kernel
-        return lru_cache(_REMEMBERED)(
-            lambda theta: np.asarray(kernels.value_and_gradient(kernel, np.frombuffer(theta)))
-        )
+        program, kernel = self.program, self.kernel
+        return lru_cache(_REMEMBERED)(lambda theta: np.atleast_1d(program(kernel, np.frombuffer(theta))))
 
     def loglik(self, theta: NDArray) -> float:
         return float(self._likelihood(theta.tobytes())[0])
 
+    def height_at(self, z: NDArray) -> float:
+        theta = self.space.theta(z)
+        if not np.isfinite(self._likelihood(theta.tobytes())).all():
+            return -np.inf
+        return self.loglik(theta) + (self.penalty.log_density(theta) if self.priors else 0.0)
+
     def loss(self, z: NDArray) -> tuple[float, NDArray]:
         """Minus the height, and its gradient in the space's coordinates."""
-        theta = self.space.theta(z)
-        result = self._likelihood(theta.tobytes())
-        if not np.isfinite(result).all():
-            return np.inf, np.zeros_like(z)
-        height, slope = result[0], result[1:]
-        if self.priors:
-            height, slope = height + self.penalty.log_density(theta), slope + self.penalty.gradient(theta)
+        theta, height, slope = self.space.theta(z), self.height_at(z), np.zeros_like(z)
+        if np.isinf(height):
+            return np.inf, slope
+        if self.program is kernels.value:
+            steps = np.where(z + _STEP > self.space.upper, -_STEP, _STEP)
+            slope = (np.array([self.height_at(z + move) for move in np.diag(steps)]) - height) / steps
+            return (-height, -slope) if np.isfinite(slope).all() else (np.inf, np.zeros_like(z))
+        slope = self._likelihood(theta.tobytes())[1:] + (self.penalty.gradient(theta) if self.priors else 0.0)
         return -height, -slope @ self.space.jacobian(z)
 
     def loadings(self, z: NDArray) -> NDArray:
@@ -101,7 +116,7 @@ class Problem:
         return penalty.weights @ self.space.jacobian(z) / slopes[:, None]
 
     def height(self, theta: NDArray) -> float:
-        return -self.loss(self.space.z(theta))[0]
+        return self.height_at(self.space.z(theta))
 
     def log_posterior(self, points: NDArray) -> NDArray:
         """The density of each row of coordinates, up to a factor. A coordinate without a prior is uniform."""
@@ -116,4 +131,4 @@ class Problem:
         return np.where((space.clip(points) == points).all(1) & np.isfinite(density), density, -np.inf)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Problem, (self.model, self.constraints, self.priors, self.softness, self.surveyed)
+        return Problem, (self.model, self.constraints, self.priors, self.softness, self.surveyed, self.fits)

@@ -367,6 +367,10 @@ class Model:
         """Whether one short search on this model takes less time than compiling its survey would."""
         return False
 
+    def repays_gradient(self, evaluations: float) -> bool:
+        """Whether so many gradients are quicker compiled than as differences of values."""
+        return True
+
     def finer(self) -> Self | None:
         """The model on a finer grid, if a grid limits its accuracy."""
         return None

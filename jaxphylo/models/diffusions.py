@@ -119,6 +119,10 @@ class FPK(BoundedBM):
         """One coarse grid compiles in a fraction of the time, so it pays on any tree."""
         return True
 
+    def repays_gradient(self, evaluations: float) -> bool:
+        """The survey's fixed grid has a cheap gradient."""
+        return self._is_survey or super().repays_gradient(evaluations)
+
     def _node_kernel(self, shared: dict[str, Any], at_row: NDArray, at_place: NDArray) -> Kernel:
         def on_bins(levs: int) -> GridKernel:
             return self._on_grid(walled_grid(self.span, self.root_range, levs))

@@ -16,7 +16,7 @@ from jaxphylo.engine.bumps import Bumps, LogDensity, fit_bumps, log_normal, log_
 from jaxphylo.engine.cells import Cells, log_between
 from jaxphylo.engine.gaussian import Belief, by_forward_mode
 from jaxphylo.engine.node_order import LOG_ZERO, NodeOrder
-from jaxphylo.engine.occupation import Occupation, tabulate
+from jaxphylo.engine.occupation import Occupation, smoothed, tabulate
 from jaxphylo.engine.placement import Cover, Move, cover_nodes, extremes
 from jaxphylo.models.kernels import STATIC
 from jaxphylo.models.motion import Brownian
@@ -121,6 +121,8 @@ class TraitKernel(NodeKernel):
         points, spacing = cover.points(self.points)
         (tip_weights, tip_levels), (inner_weights, inner_levels) = self._histories(theta, levels, switch[..., 0])
         tip_moves, inner_moves = self._moves(theta, tip_levels, inner_levels)
+        if len(levels) > self.motion.rates:
+            tip_moves, inner_moves = _overlapping(tip_weights, tip_moves), _overlapping(inner_weights, inner_moves)
         tip_ends, inner_ends = (_last_states(len(levels), part.shape[2]) for part in (tip_levels, inner_levels))
 
         def from_tip(log_weight: Array, move: Move, tip: Belief, to: Array) -> Array:
@@ -176,6 +178,14 @@ def _listed(table: Occupation, lengths: Array) -> tuple[Array, Array]:
         for one, many in zip(still, changed, strict=True)
     )
     return log_weight, level
+
+
+def _overlapping(log_weight: Array, move: Move) -> Move:
+    """For histories in the order of `_listed`, whose moves differ in their shifts."""
+    edges, states, _ = log_weight.shape
+    rules = (part[..., 1:].reshape(edges, states, states, -1) for part in (log_weight, move.shift, move.variance))
+    change, added = (jnp.pad(part.reshape(edges, states, -1), [(0, 0), (0, 0), (1, 0)]) for part in smoothed(*rules))
+    return Move(move.memory, move.shift + change, move.variance + added)
 
 
 def _last_states(states: int, histories: int) -> Any:

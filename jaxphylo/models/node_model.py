@@ -31,6 +31,8 @@ SURVEY_FINENESS = 5 / 14  # of the usual points, at refinement -1; with fewer, i
 SURVEY_TIP_HISTORIES, SURVEY_CORRECTIONS = 3, 3
 SURVEY_OCTAVES = 20  # edges below 1/256 of the longest then count as too short for a second change
 MOST_UNSURVEYED_WORK = 2e6  # tips·(parameters·states·points)²; below it, a survey saves less than compiling it costs
+GRADIENT_IN_VALUES = 3.6  # the time that a compiled gradient takes
+COMPILING_IN_TERMS = 3.5e8  # compiling a gradient takes as long as values of so many tips·(states·points)²
 
 # The fixed grid of reconstructions and maps
 MARGIN = 4.0  # beyond the data and the optima, in standard deviations from root to tip at the fastest rate
@@ -71,6 +73,12 @@ class NodeModel(GriddedModel):
     @property
     def _survey_pays(self) -> bool:
         return self.tree.n_tips * (len(self.names) * self.switching.phases * self._points) ** 2 > MOST_UNSURVEYED_WORK
+
+    def repays_gradient(self, evaluations: float) -> bool:
+        if not self.automatic:
+            return True
+        terms = self.tree.n_tips * (self.switching.phases * self._points) ** 2
+        return evaluations * terms * (len(self.names) + 1 - GRADIENT_IN_VALUES) > COMPILING_IN_TERMS
 
     @property
     def _root_limits(self) -> tuple[float, float]:
