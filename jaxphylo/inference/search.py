@@ -96,6 +96,12 @@ class Search:
             self._report(len(peaks))
         return peaks, simple
 
+    def _on_real_grid(self, problem: Problem, peaks: list[Peak]) -> list[Peak]:
+        """Only the highest of a survey's peaks needs many digits."""
+        if len(peaks) > 1:
+            peaks = _distinct(self.polish(problem, [peak.theta for peak in peaks], ROUGH))
+        return self.polish(problem, [peak.theta for peak in peaks[:1]]) + peaks[1:]
+
     def run(self, problem: Problem, starts: int | None, given: Sequence[Mapping[str, float]], seed: int) -> Found:
         """`starts` counts the automatic starts (None: as many as it takes), and `given` adds others."""
         space, survey = problem.space, problem.survey
@@ -106,7 +112,7 @@ class Search:
         leaders = _distinct(peaks) + [peak for peak in simple if peak.height > _highest(peaks).height - SAME_PEAK]
         finals = self.polish(survey, [peak.theta for peak in leaders])
         if survey is not problem:
-            finals = self.polish(problem, [peak.theta for peak in _distinct(finals)])
+            finals = self._on_real_grid(problem, _distinct(finals))
         otherwise = simple[-1].theta if simple else space.theta(space.middle())
         own = self.polish(problem, [space.theta(space.completed(start, otherwise)) for start in given], near=False)
         best, *others = _distinct(finals + own)

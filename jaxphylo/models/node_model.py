@@ -27,12 +27,12 @@ REACH = 6.0  # in standard deviations; it grows with refinement, so that the che
 TIP_HISTORIES = 10  # tip edges are cheap, and an exact value can put them far into a tail
 INNER_HISTORIES = 3  # inner edges cost the square of the points, and their messages are already blurred
 CORRECTIONS = 6  # more change the log-likelihood less than more points do
-SURVEY_FINENESS = 5 / 14  # of the usual points, at refinement -1; with fewer, its errors make peaks of their own
+SURVEY_FINENESS = 3 / 7  # of the usual points, at refinement -1; with fewer, its errors make peaks of their own
 SURVEY_TIP_HISTORIES, SURVEY_CORRECTIONS = 3, 3
 SURVEY_OCTAVES = 20  # edges below 1/256 of the longest then count as too short for a second change
 MOST_UNSURVEYED_WORK = 2e6  # tips·(parameters·states·points)²; below it, a survey saves less than compiling it costs
 GRADIENT_IN_VALUES = 3.6  # the time that a compiled gradient takes
-COMPILING_IN_TERMS = 3.5e8  # compiling a gradient takes as long as values of so many tips·(states·points)²
+COMPILING_IN_TERMS = 6e8  # compiling a gradient takes as long as values of so many tips·(states·points)²
 
 # The fixed grid of reconstructions and maps
 MARGIN = 4.0  # beyond the data and the optima, in standard deviations from root to tip at the fastest rate
