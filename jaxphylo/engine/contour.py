@@ -1,6 +1,6 @@
 """exp(Qt)·v as a contour integral of resolvents, at a cost linear in the number of levels.
 
-On Talbot's contour (parameters from Trefethen, Weideman & Schmelzer 2006), the trapezoidal rule gives
+The best rational approximation of exp on the negative axis (Cody, Meinardus & Varga 1969) acts as a quadrature:
 exp(A) ≈ Re Σ wⱼ (zⱼ - A)⁻¹, and each resolvent is one block-tridiagonal solve. That is accurate for
 moves of up to about four standard deviations. The adjoint uses other nodes, so the outside pass
 measures each edge's error. Pruning raises the effort on edges that fail: they take the non-negative
@@ -26,17 +26,19 @@ from jaxphylo.engine.series import BandedSeries, put, take
 _MOST_EFFORT = 64
 _SLOTS = 80  # vectors kept at each of two levels of checkpoints, which allows its square in pieces
 
-
-def _talbot(count: int) -> Quadrature:
-    """Nodes in the upper half-plane, and their weights."""
-    angle = np.pi * (np.arange(count) + 0.5) / count
-    cotangent = 1 / np.tan(0.6407 * angle)
-    nodes = 2 * count * (0.5017 * angle * cotangent - 0.6122 + 0.2645j * angle)
-    slope = 0.5017 * (cotangent - 0.6407 * angle * (1 + cotangent**2)) + 0.2645j
-    return Quadrature(nodes, -2j * slope * np.exp(nodes))
-
-
-INSIDE, OUTSIDE = _talbot(11), _talbot(12)
+# The poles of degree 14 in the upper half-plane (Pusa 2011), and weights by least squares. The error is 3e-14, for
+# which Talbot's contour needs nearly twice the nodes.
+_RULE = [
+    (-8.89777318646889 + 16.630982619902085j, 0.00014308569439075918 - 0.0002872207171689688j),
+    (-3.703275049423448 + 13.656371871483268j, -0.01887805213102534 + 0.03436958342158043j),
+    (-0.20875863825013014 + 10.99126056190126j, 0.7527200801023387 - 0.6703669473507877j),
+    (2.2697838292311125 + 8.461737973040222j, -9.614224179006529 + 2.6419587764807426j),
+    (3.9933697105785684 + 6.004831642235037j, 46.996464159964034 + 11.61671829549184j),
+    (5.089345060580625 + 3.5888240290270064j, -93.86654903015884 - 91.28729957763053j),
+    (5.623142572745977 + 1.194069046343967j, 55.75032393538316 + 204.29467992101175j),
+]
+INSIDE = Quadrature(*np.array(_RULE).T)
+OUTSIDE = Quadrature(INSIDE.nodes + 1, INSIDE.weights * np.e)  # exp(A) = e·exp(A - 1), with errors of its own
 
 
 class Contour:
