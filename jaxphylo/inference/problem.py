@@ -48,7 +48,7 @@ class Problem:
     @cached_property
     def survey(self) -> "Problem":
         """A cheaper problem with about the same peaks, or this one."""
-        model = self.model.survey() if self.surveyed else self.model
+        model = self.model.kept_survey if self.surveyed else self.model
         return self if model is self.model else self.on(model)
 
     @property

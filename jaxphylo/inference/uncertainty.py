@@ -13,7 +13,7 @@ from scipy.special import chdtri
 
 from jaxphylo.engine.runtime import in_float64, program
 from jaxphylo.errors import InputError, listing, require_level
-from jaxphylo.inference.climbing import Effort
+from jaxphylo.inference.climbing import Effort, curvature
 from jaxphylo.inference.estimate import Estimate
 from jaxphylo.inference.penalty import Penalty
 from jaxphylo.inference.problem import Problem
@@ -32,6 +32,7 @@ _BAND_EFFORT = {"maxiter": 40, "ftol": 1e-3}  # places a band's edge to within a
 _SLIDING = 0.01  # a parameter with more of its variation along flat directions has no standard error
 _RIDGES = 4  # that an end may move between
 _PROFILE_STEPS, _FIRST_STEP, _CAUTIOUS_STEP = 40, 0.15, 0.02  # along one ridge; the steps are in coordinates
+_LONGEST_FIRST_STEP = 1.0  # where the peak's curvature predicts the end; further out it says little
 _AT_LIMIT, _NUDGE = 1e-3, 1e-4  # in coordinates: as good as on a bound; the step of a numerical slope
 _BAND_POINTS = 11  # trait values at which a band is pushed outwards
 _BAND_SOFTNESS = 1e-3, 1e-2  # of corners, for the objective and for the rate being pushed
@@ -72,14 +73,14 @@ def standard_errors(fit: Estimate) -> pd.Series:
 class _Profile:
     """One parameter's profile, in that parameter's own coordinate."""
 
-    def __init__(self, fit: Estimate, name: str, drop: float) -> None:
-        self.fit, self.name, self.drop = fit, name, drop
+    def __init__(self, fit: Estimate, name: str, drop: float, covariance: NDArray) -> None:
+        self.fit, self.name, self.drop, self.covariance = fit, name, drop, covariance
         self.index = fit.model.names.index(name)
         self.parameter = fit.model.parameters[self.index]
         line = coordinate(self.parameter, fit.constraints, fit.priors.get(name))
         self.line = Transforms.of([line])
         self.bounds = self.line.z(line.bounds)
-        self.smooth = len(fit.model.softening) == 1
+        self.peak, self.smooth = fit.theta, len(fit.model.softening) == 1
 
     def _value(self, z: float) -> float:
         return float(self.line.value(z)[0])
@@ -87,17 +88,28 @@ class _Profile:
     def _holding(self, z: float) -> Problem:
         return self.fit.problem.within(Restriction({self.name: self._value(z)}))
 
-    def _at(self, z: float, start: NDArray) -> tuple[float, NDArray]:
+    def _outlook(self, theta: NDArray) -> tuple[float, NDArray]:
+        """The first step, and how the problem's coordinates move with this parameter's along the ridge."""
+        space = self.fit.problem.space
+        if not self.smooth or theta is not self.peak:  # next to a corner, the curvature misleads
+            return _FIRST_STEP, np.zeros(len(space))
+        row = space.jacobian(space.z(theta))[self.index] / self.line.slope(self.line.z(theta[self.index]))
+        if (variance := row @ self.covariance @ row) == 0:
+            return _FIRST_STEP, np.zeros(len(space))
+        return min(np.sqrt(2 * self.drop * variance), _LONGEST_FIRST_STEP), self.covariance @ row / variance
+
+    def _at(self, z: float, theta: NDArray, move: NDArray) -> tuple[float, NDArray]:
         """The root of the drop, as a share of the allowed one's (nearly linear in z), and the best point."""
-        # Next to a corner, the curvature misleads.
-        (peak,) = Search().polish(self._holding(z), [start], _PROFILE, near=self.smooth)
+        problem, space = self._holding(z), self.fit.problem.space
+        start = max(theta, space.theta(space.clip(space.z(theta) + move)), key=problem.survey.height)
+        (peak,) = Search().polish(problem, [start], _PROFILE, near=self.smooth)
         return float(np.sqrt(np.clip((self.fit.height - peak.height) / self.drop, 0, 25))), peak.theta
 
     def end(self, sign: int) -> float:
         fit = self.fit
         # Another peak inside the interval may reach further than the best one's slope.
         inside = [
-            fit.theta,
+            self.peak,
             *(np.array(theta) for height, theta in fit.other_peaks if height > fit.height - self.drop),
         ]
         theta = max(inside, key=lambda point: sign * point[self.index])
@@ -115,8 +127,9 @@ class _Profile:
     def _follow(self, theta: NDArray, sign: int) -> float:
         """Where the ridge through this point leaves the interval, or infinity if it never does."""
         bound = self.bounds[int(sign > 0)]
-        near, near_height, step = np.clip(self.line.z(theta[self.index])[0], *self.bounds), 0.0, _FIRST_STEP
+        near, near_height = np.clip(self.line.z(theta[self.index])[0], *self.bounds), 0.0
         far, far_height = None, np.inf
+        space, (step, heading) = self.fit.problem.space, self._outlook(theta)
         for _ in range(_PROFILE_STEPS):
             if far is None and abs(bound - near) < 1e-9:
                 return np.inf
@@ -125,12 +138,14 @@ class _Profile:
             elif abs(far - near) < 1e-3:  # a long step may have fallen off the ridge, so try `far` from close by
                 z = far
             else:
-                z = near + (far - near) * np.clip((1 - near_height) / (far_height - near_height), 0.05, 0.95)
-            height, found = self._at(z, theta)
+                z = near + (far - near) * np.clip((1 - near_height) / (far_height - near_height), 0.05, 0.998)
+            height, found = self._at(z, theta, heading * (z - near))
+            if self.smooth and z != near:
+                heading = (space.z(found) - space.z(theta)) / (z - near)
             if abs(height - 1) < 2e-3 or (z == far and height > 1):
                 break
             if height < 1:
-                step *= np.clip(1.1 * (1 - height) / max(height - near_height, 1e-3), 0.2, 3)
+                step *= np.clip((1 - height) / max(height - near_height, 1e-3), 1e-3, 3)
                 near, near_height, theta = z, height, found
                 if z == far:
                     far, step = None, _CAUTIOUS_STEP
@@ -154,6 +169,14 @@ class _Profile:
         return gain > 0 and gain > (self._holding(z + sign * _NUDGE).loss(point)[0] - loss) / _NUDGE / 2
 
 
+def _covariance(fit: Estimate) -> NDArray:
+    """A rough one of the problem's coordinates, holding those at a bound."""
+    problem = fit.problem
+    loose = np.diag([name not in fit.at_bounds for name in problem.space.free])
+    hessian = curvature(problem.survey, problem.space.z(fit.theta))
+    return np.linalg.pinv(loose @ hessian @ loose, hermitian=True) * np.outer(*[loose.diagonal()] * 2)
+
+
 @in_float64
 def intervals(fit: Estimate, names: Any, level: float) -> pd.DataFrame:
     free, drop = fit.problem.space.free, _drop(level)
@@ -161,7 +184,8 @@ def intervals(fit: Estimate, names: Any, level: float) -> pd.DataFrame:
     if wrong := [name for name in names if name not in free]:
         raise InputError(f"{listing(wrong)} is not among the free parameters: {listing(free, 20)}.")
     needed = [(name, sign, level) for name in names for sign in (-1, 1) if (name, sign, level) not in fit.cache]
-    ends = in_threads(lambda key: _Profile(fit, key[0], drop).end(key[1]), needed)
+    covariance = _covariance(fit) if needed else np.zeros((0, 0))
+    ends = in_threads(lambda key: _Profile(fit, key[0], drop, covariance).end(key[1]), needed)
     fit.cache.update(zip(needed, ends, strict=True))
     rows = [(fit.params[name], fit.cache[name, -1, level], fit.cache[name, 1, level]) for name in names]
     return pd.DataFrame(rows, pd.Index(names, name="parameter"), ["estimate", "lower", "upper"])

@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import MethodType
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -361,6 +361,11 @@ class Model:
     def survey(self) -> "Model":
         """A cheaper model with the same parameters and about the same peaks, or this one."""
         return self
+
+    @cached_property
+    def kept_survey(self) -> "Model":
+        """Built once, because a profile poses hundreds of problems of one model."""
+        return self.survey()
 
     @property
     def is_quick(self) -> bool:
