@@ -5,7 +5,9 @@ of the rest name. Nothing is subtracted, so far tails are as accurate as peaks. 
 that the data force more jumps than the series has terms, or a tail underflows: `failures` measures both.
 """
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +21,14 @@ from jaxphylo.engine.schedule import Schedule
 from jaxphylo.engine.series import BandedSeries, Count, PowerSeries, put, take
 
 _TOLERANCE = 1e-8  # the share of the likelihood that an edge may lose
+_PACKINGS = 8  # widths that a batch is packed to; each is compiled, and more save little
+
+
+class Packing(NamedTuple):
+    """Ones where a batch's lane takes a packed place. XLA's products with a transposed matrix are much slower."""
+
+    tall: Array  # (lanes, places)
+    wide: Array  # (places, lanes)
 
 
 class Ladder:
@@ -94,21 +104,51 @@ class Ladder:
         rest = jnp.maximum(edges.length - digits * self.unit, 0.0)
         return digits, lowest, self._rungs_for(edges.length.max()), self.rate * rest
 
+    def _on_named(self, named: Array, product: Callable[[Packing | None], Any], idle: Any) -> Any:
+        """`product` of the named lanes, packed into few (None for all lanes), or `idle` for none.
+
+        A rung is named by half of a full batch at most, and a product's time grows with its lanes.
+        """
+        if self.fixed or self.size < 100:  # a small product is quicker than the decision to skip it
+            return product(None)
+        width = len(named)
+        grain = max(width // _PACKINGS, 1) if self.size > 4 * width else width
+        place = jnp.where(named, jnp.cumsum(named) - 1, -1)
+
+        def packed(lanes: int) -> Any:
+            slots = jnp.arange(lanes)
+            return product(Packing(1.0 * (place[:, None] == slots), 1.0 * (slots[:, None] == place)))
+
+        narrower = [partial(packed, lanes) for lanes in range(grain, width, grain)]
+        return lax.switch(-(-trip_count(named.sum()) // grain), [lambda: idle, *narrower, lambda: product(None)])
+
     def _climb(self, rung: Array, digits: Array, vectors: Array) -> Array:
         named = (digits >> rung) & 1 == 1
 
-        def climb(vectors: Array) -> Array:
-            return jnp.where(named, take(self.rungs, rung) @ vectors / PEAK, vectors)
+        def product(packing: Packing | None) -> Array:
+            matrix = take(self.rungs, rung)
+            return matrix @ vectors if packing is None else matrix @ (vectors @ packing.tall) @ packing.wide
 
-        if self.fixed or self.size < 100:  # a small product is quicker than the decision to skip it
-            return climb(vectors)
-        return lax.cond(trip_count(named) > 0, climb, lambda vectors: vectors, vectors)
+        return jnp.where(named, self._on_named(named, product, vectors) / PEAK, vectors)
 
-    def _descend(self, rung: Array, digits: Array, rows: Array) -> tuple[Array, Array]:
-        """The adjoint of a climb, and its product's cotangent. With one row per edge, no matrix is transposed."""
-        named = ((digits >> rung) & 1 == 1)[:, None]
-        by_product = jnp.where(named, rows / PEAK, 0.0)
-        return jnp.where(named, by_product @ take(self.rungs, rung), rows), by_product
+    def _descend(self, rung: Array, digits: Array, rows: Array, inputs: Array | None = None) -> tuple[Array, Any]:
+        """The adjoint of a climb and, given its `inputs`, the rung's transposed cotangent.
+
+        With one row per edge, no matrix is transposed.
+        """
+        named = (digits >> rung) & 1 == 1
+        by_product = jnp.where(named[:, None], rows / PEAK, 0.0)
+
+        def product(packing: Packing | None) -> tuple[Array, Any]:
+            matrix = take(self.rungs, rung)
+            if packing is None:
+                return by_product @ matrix, None if inputs is None else inputs @ by_product
+            packed = packing.wide @ by_product
+            return packing.tall @ (packed @ matrix), None if inputs is None else inputs @ packing.tall @ packed
+
+        idle = rows, None if inputs is None else jnp.zeros((self.size, self.size))
+        below, by_rung = self._on_named(named, product, idle)
+        return jnp.where(named[:, None], below, rows), by_rung
 
     def forward(self, vectors: Array, edges: Edges) -> Array:
         digits, lowest, count, ticks = self._split(edges)
@@ -136,8 +176,8 @@ class Ladder:
 
         def unwind(done: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             rung, sums = count - 1 - done, state[1]
-            rows, by_product = self._descend(rung, digits, state[0])
-            return rows, put(sums, rung, take(sums, rung) + take(inputs, rung) @ by_product)
+            rows, by_rung = self._descend(rung, digits, state[0], take(inputs, rung))
+            return rows, put(sums, rung, take(sums, rung) + by_rung)
 
         rows, sums = lax.fori_loop(0, count - lowest, unwind, (_transposed(cotangents), tally[0]))
         return rows.T, (sums, series_tally, inputs)

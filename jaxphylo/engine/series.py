@@ -96,13 +96,13 @@ class BandedSeries:
 class PowerSeries:
     """Each edge's matrix as one product of Poisson weights with the powers of B: for few states."""
 
-    base_jumps = edge_jumps = 4.0
+    base_jumps = edge_jumps = 1.0  # a rung costs less than the terms that it saves, down to about here
 
     def __init__(self, jumps: Generator) -> None:
         self.jumps = jumps
         self.size = jumps.size
-        # One more term per level lets the series cross the whole range on any edge.
-        self.terms = 30 + jumps.up.shape[1]
+        # Sixteen terms leave a Poisson tail of 1e-15. One more per state lets the series cross them all on any edge.
+        self.terms = 16 + min(self.size, 16)
         self.powers = self._powers(jumps)
 
     def _powers(self, jumps: Generator) -> Array:

@@ -100,5 +100,5 @@ def prior_shares(problem: Problem, theta: NDArray) -> dict[str, float]:
         return {}
     penalty, z = problem.penalty, problem.space.z(theta)
     loadings = problem.loadings(z)
-    variances = (loadings @ np.linalg.inv(curvature(problem, z, least=1e-3)) * loadings).sum(1)
+    variances = (loadings @ np.linalg.inv(curvature(problem.survey, z, least=1e-3)) * loadings).sum(1)
     return dict(zip(problem.priors, np.minimum(variances / penalty.sd**2, 1).tolist(), strict=True))
