@@ -42,7 +42,7 @@ def _quickest(phases: int, levels: int, gpu: bool) -> Method:
         by_ladder = size <= (512 if phases <= 2 else 4096)
         return Method("ladder", 1024, True) if by_ladder else Method("contour", 32, reduction=True)
     # Crossovers measured on a CPU. The contour's cost grows with the cube of the phases.
-    ladder_value, ladder_gradient = {1: (400, 300), 2: (420, 220)}.get(phases, (900, 900))
+    ladder_value, ladder_gradient = {1: (400, 300), 2: (300, 130)}.get(phases, (900, 900))
     if size > ladder_value:
         return Method("contour", 16)
     return Method("ladder", _power_of_two(2**13 / size, 32, 256), contour_gradient=size > ladder_gradient)

@@ -134,7 +134,7 @@ def _log_likelihood_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     # A scalar's gradient gives every directional derivative, and unlike a custom VJP this rule
     # also serves forward mode.
     plan, chains, closing = primals
-    if plan.method.contour_gradient:
+    if plan.method.contour_gradient and len(chains) == 1:  # compiling two contours takes longer than they save
         plan = replace(plan, method=replace(plan.method, propagator="contour"))
     pruner = _Pruner(plan, chains, closing)
     sweep = pruner.sweep(tally=True)

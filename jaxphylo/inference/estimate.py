@@ -33,7 +33,7 @@ class Estimate:
     notes: list[str]
     settings: dict[str, Any]
     versions: dict[str, str]
-    cache: dict[Any, Any] = field(default_factory=dict, init=False)  # of profiles, the Hessian and draws
+    cache: dict[Any, Any] = field(default_factory=dict, init=False)  # of profiles and draws
 
     @property
     def theta(self) -> NDArray:

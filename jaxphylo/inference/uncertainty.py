@@ -2,31 +2,27 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import scipy.optimize
-from jax import Array
 from numpy.typing import NDArray
 from scipy.special import chdtri
 
-from jaxphylo.engine.runtime import in_float64, program
+from jaxphylo.engine.runtime import in_float64
 from jaxphylo.errors import InputError, listing, require_level
 from jaxphylo.inference.climbing import Effort, curvature
 from jaxphylo.inference.estimate import Estimate
-from jaxphylo.inference.penalty import Penalty
 from jaxphylo.inference.problem import Problem
 from jaxphylo.inference.search import Search
 from jaxphylo.inference.space import coordinate
 from jaxphylo.inference.threads import in_threads
 from jaxphylo.inference.transforms import Transforms
-from jaxphylo.models.kernels import Kernel
 from jaxphylo.models.parameters import Restriction
 
 _PROFILE = Effort(60, 3e-5)  # places an end to about three digits
 _CHECK_STARTS = 16  # of the new search at an end
 _FLAT = 1 / 36  # a curvature that leaves a standard error of 6 in the optimiser's coordinates
+_HESSIAN_STEP = 5e-4  # in coordinates; it leaves about seven digits, or three where gradients are differences too
 _BAND_SLACK = 0.02  # in height: a constrained search ends just outside its constraint
 _BAND_EFFORT = {"maxiter": 40, "ftol": 1e-3}  # places a band's edge to within a line's width
 _SLIDING = 0.01  # a parameter with more of its variation along flat directions has no standard error
@@ -42,11 +38,15 @@ def _drop(level: float) -> float:
     return float(chdtri(1, 1 - require_level(level))) / 2
 
 
-@program
-def _hessian(kernel: Kernel, penalty: Penalty, theta: Array) -> Array:
-    slope = jax.grad(lambda theta: kernel.loglik(theta) + penalty.log_density(theta, jnp))
-    # One column at a time needs no more memory than two gradients.
-    return jax.lax.map(lambda axis: jax.jvp(slope, (theta,), (axis,))[1], np.eye(len(theta)))
+def _hessian(problem: Problem, z: NDArray, regular: NDArray) -> NDArray:
+    """Of the loss, by central differences of its gradient, which is far quicker than compiling second derivatives."""
+
+    def column(axis: NDArray) -> NDArray:
+        below, above = (problem.space.clip(z + step * axis) for step in (-_HESSIAN_STEP, _HESSIAN_STEP))
+        return (problem.loss(above)[1] - problem.loss(below)[1])[regular] / ((above - below) @ axis)
+
+    columns = np.array(in_threads(column, np.eye(len(z))[regular]))
+    return (columns + columns.T) / 2
 
 
 @in_float64
@@ -55,14 +55,11 @@ def standard_errors(fit: Estimate) -> pd.Series:
     errors = np.full(len(fit.params), np.nan)
     regular = np.array([name not in fit.at_bounds and name not in fit.unidentified for name in space.free], bool)
     if regular.any():
-        if "hessian" not in fit.cache:
-            fit.cache["hessian"] = np.asarray(_hessian(fit.model.kernel, fit.problem.penalty, fit.theta))
-        whole = space.jacobian(space.z(fit.theta))
+        z = space.z(fit.theta)
+        whole = space.jacobian(z)
         used = whole[:, regular].any(1)
         jacobian = whole[used][:, regular]
-        curvatures, axes = np.linalg.eigh(
-            np.nan_to_num(-jacobian.T @ fit.cache["hessian"][np.ix_(used, used)] @ jacobian)
-        )
+        curvatures, axes = np.linalg.eigh(_hessian(fit.problem, z, regular))
         loadings, firm = jacobian @ axes, curvatures > _FLAT
         slides = (loadings[:, ~firm] ** 2).sum(1) > _SLIDING * (loadings**2).sum(1)
         errors[used] = np.where(slides, np.nan, np.sqrt((loadings[:, firm] ** 2 / curvatures[firm]).sum(1)))

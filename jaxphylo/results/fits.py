@@ -43,7 +43,7 @@ class Fit(Estimate):
         return cls(**{item.name: getattr(estimate, item.name) for item in fields(estimate) if item.init})
 
     def standard_errors(self) -> pd.Series:
-        """From the exact Hessian; NaN for a parameter that is at a bound or not identified."""
+        """From the Hessian at the peak; NaN for a parameter that is at a bound or not identified."""
         return uncertainty.standard_errors(self)
 
     def intervals(self, names: str | Sequence[str] | None = None, *, level: float = 0.95) -> pd.DataFrame:
