@@ -1,6 +1,7 @@
 """The diffusion models' default likelihood, against closed forms and calculations that share no code with it."""
 
 import itertools
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,8 @@ from scipy.stats import chi2, norm
 
 import jaxphylo as jp
 from jaxphylo.data.tree_files import parse_trees
+from jaxphylo.engine.occupation import smoothed
+from jaxphylo.inference.fitting import pose
 from jaxphylo.models import kernels
 
 slow = pytest.mark.slow
@@ -282,8 +285,9 @@ def test_callers_transformations(name, x64):
 
 
 @slow
-def test_gradient_is_finite_at_every_corner_of_the_potential():
-    model = SLOPES["FPK"][0]()
+@pytest.mark.parametrize("grid", [{}, {"levs": 48}, {"levs": 50, "scheme": "binned"}], ids=str)
+def test_gradient_is_finite_at_every_corner_of_the_potential(grid):
+    model = SLOPES["FPK"][0]().replace(**grid)
     for corner in itertools.product(*(parameter.bounds for parameter in model.parameters)):
         value, *gradient = np.asarray(kernels.value_and_gradient(model.kernel, np.array(corner, float)))
         assert value < np.inf
@@ -363,11 +367,58 @@ def test_no_false_peak_at_extreme_parameters():
         assert loglik(model, *theta) < -21.66  # the highest peak, by quadrature, is -21.69
 
 
+def by_fourier(tree, traits, sig2, alpha, optima, switch, root_range, points=512, steps=200):
+    """`MultiOU` with a flat root. Each edge's characteristic function is built from short steps between the states."""
+    y, width = traits["y"].mean() + np.linspace(-20, 20, points, endpoint=False), 40 / points
+    k, below = 2 * np.pi * np.fft.rfftfreq(points, width), np.ones((tree.n_nodes, 2, points))
+    for node, (above, time) in enumerate(zip(tree.parent[:-1], tree.length, strict=False)):
+        if node < tree.n_tips:
+            state, value = traits.loc[tree.tips[node], ["x", "y"]]
+            waves = np.outer(np.arange(2) == int(state), np.exp(-1j * k * float(value)))
+        else:
+            waves = np.fft.rfft(below[node]) * np.exp(-1j * k * y[0]) * width
+        half, memory = expm(switch * time / steps / 2), np.exp(-alpha * np.linspace(0, time, steps + 1))
+        for share in -np.diff(memory):
+            waves = half @ (np.exp(1j * share * np.outer(optima, k)) * (half @ waves))
+        waves *= np.exp(-sig2 * (1 - memory[-1] ** 2) / (4 * alpha) * k**2) * np.where(k > 0, 2, 1)
+        below[above] *= (waves @ np.exp(1j * np.outer(k, memory[-1] * y))).real / 40
+    return np.log(np.interp(np.linspace(*root_range, 2001), y, below[-1].mean(0)).mean())
+
+
+@pytest.mark.parametrize(("sig2", "alpha", "optima"), [(0.02, 0.3, [-3, 7.3]), (0.03, 0.15, [-4.1, 7.4])])
+def test_changes_of_optimum_that_move_the_trait_more_than_its_noise(sig2, alpha, optima):
+    tree, traits = bug_report("slow-multi-ou")
+    model = jp.MultiOU(tree, traits["x"], traits["y"], root="flat", error=None)
+    expected = by_fourier(tree, traits, sig2, alpha, optima, np.array([[-0.3, 0.3], [0.2, -0.2]]), model.root_range)
+    assert loglik(model, sig2, alpha, *optima, 0.3, 0.2) == pytest.approx(expected, abs=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_smoothing_a_rule_keeps_its_mean_and_variance(seed, x64):
+    rng = np.random.default_rng(seed)
+    weight, mean, variance = rng.dirichlet(np.ones(6)), np.sort(rng.normal(size=6)), np.full(6, 1e-4)
+    change, added = smoothed(np.log(weight), mean, variance)
+    assert added.min() > 0
+    assert weight @ change == pytest.approx(0, abs=1e-12)
+    assert weight @ ((mean + change) ** 2 + added) == pytest.approx(weight @ mean**2)
+    assert not np.any(smoothed(np.log(weight), mean, variance + np.ptp(mean) ** 2))
+
+
+def test_a_short_fit_takes_the_same_slopes_by_differences():
+    short = pose(awkward(jp.MultiBM, error="estimate"), tied={"q_1_0": "q_0_1"}).for_one_fit()
+    long = replace(short, fits=10**6)
+    assert (short.program, long.program) == (kernels.value, kernels.value_and_gradient)
+    inside = short.space.draw(np.random.default_rng(0))
+    for z in (inside, np.append(inside[:-1], short.space.upper[-1])):
+        assert short.loss(z)[1] == pytest.approx(long.loss(z)[1], abs=1e-4)
+
+
 @slow
 def test_fit_of_two_optima_survives_refinement():
     tree, traits = bug_report("slow-multi-ou")
     fit = jp.fit(jp.MultiOU(tree, traits["x"], traits["y"], error=None), starts=2)
     assert float(fit.model.replace(refinement=3).loglik(fit.params)) == pytest.approx(fit.loglik, abs=0.05)
+    assert jp.fit(fit.model.finer(), starts=2).params["sig2"] == pytest.approx(fit.params["sig2"], rel=0.02)
 
 
 @slow

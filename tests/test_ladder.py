@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from cases import load, slow
 from jax.tree_util import Partial
+from scipy.linalg import expm, expm_frechet
 from scipy.special import gammaln, logsumexp
 
 import jaxphylo as jp
 from jaxphylo.engine.generator import Generator
-from jaxphylo.engine.propagator import Method, choose_method
+from jaxphylo.engine.ladder import Ladder
+from jaxphylo.engine.propagator import Edges, Method, choose_method
 from jaxphylo.engine.pruning import Chain, Plan, log_likelihood
 from jaxphylo.engine.schedule import compile_tree
 from jaxphylo.models import base, kernels
@@ -79,3 +81,24 @@ def test_an_outlier_at_500_bins_matches_the_contour(monkeypatch):
         model = jp.ContinuousMk(tree, traits["x"], traits["y"], levs=500, scheme="binned")
         found.append(float(kernels.value(model.kernel, theta)))
     assert found[0] == pytest.approx(found[1], abs=1e-6)
+
+
+def test_packed_lanes_give_the_dense_products_and_derivative():
+    rng = np.random.default_rng(0)
+    generator, change = (Generator.from_rates(np.zeros((1, 1, LEVELS)), *rng.random((2, 1, LEVELS))) for _ in range(2))
+    times, (vectors, cotangents) = np.append(0, np.geomspace(5, 300, 7)), rng.random((2, LEVELS, 8))
+    schedule = compile_tree(np.r_[[8] * 8, -1], np.append(times, 0), 8, 8)[0]
+
+    @jax.jit
+    def run(generator, schedule):
+        ladder, edges = Ladder(generator, schedule, Method("ladder", 8)), Edges(times, *np.zeros((2, 8)))
+        pulled, tally = ladder.pull(vectors, cotangents, edges, ladder.empty_tally())
+        return ladder.forward(vectors, edges), pulled, ladder.gradient(tally)
+
+    pushed, pulled, bands = run(generator, schedule)
+    rates, direction, slope = np.asarray(generator.dense()), np.asarray(change.dense()), 0.0
+    for edge, time in enumerate(times):
+        assert pushed[:, edge] == pytest.approx(expm(time * rates) @ vectors[:, edge], abs=1e-10)
+        assert pulled[:, edge] == pytest.approx(cotangents[:, edge] @ expm(time * rates), abs=1e-10)
+        slope += cotangents[:, edge] @ expm_frechet(time * rates, time * direction)[1] @ vectors[:, edge]
+    assert sum(map(np.vdot, bands, change)) == pytest.approx(slope, abs=1e-7)

@@ -6,7 +6,7 @@ import pytest
 from cases import slow
 from scipy.linalg import expm, expm_frechet
 
-from jaxphylo.engine.contour import OUTSIDE
+from jaxphylo.engine.contour import INSIDE, OUTSIDE
 from jaxphylo.engine.generator import Generator
 from jaxphylo.engine.reduction import Reduction
 from jaxphylo.engine.resolvent import Sweeps
@@ -35,3 +35,9 @@ def test_products_and_derivatives_match_dense_ones(solver, phases, levels):
         assert pulled[:, edge] == pytest.approx(cotangents[:, edge] @ expm(time * rates), abs=1e-10)
         slope += cotangents[:, edge] @ expm_frechet(time * rates, time * direction)[1] @ vectors[:, edge]
     assert sum(map(np.vdot, bands, change)) == pytest.approx(slope, abs=1e-8)
+
+
+@pytest.mark.parametrize("rule", [INSIDE, OUTSIDE])
+def test_the_rules_give_the_exponential_on_the_whole_negative_axis(rule):
+    x = -np.append(0, np.logspace(-6, 12, 2000))
+    assert (rule.weights / (rule.nodes - x[:, None])).real.sum(1) == pytest.approx(np.exp(x), abs=3e-13, rel=0)

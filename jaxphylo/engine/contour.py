@@ -38,7 +38,7 @@ _RULE = [
     (5.623142572745977 + 1.194069046343967j, 55.75032393538316 + 204.29467992101175j),
 ]
 INSIDE = Quadrature(*np.array(_RULE).T)
-OUTSIDE = Quadrature(INSIDE.nodes + 1, INSIDE.weights * np.e)  # exp(A) = e·exp(A - 1), with errors of its own
+OUTSIDE = Quadrature(INSIDE.nodes + 1, INSIDE.weights * np.exp(1))  # exp(A) = e·exp(A - 1), with errors of its own
 
 
 class Contour:

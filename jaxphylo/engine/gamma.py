@@ -6,7 +6,9 @@ trapezoidal rule. No eigenvectors are needed, and small probabilities keep their
 """
 
 from collections.abc import Iterator
+from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -21,6 +23,7 @@ _REACH = 40.0  # the table ends where exp(−as/t) is e⁻⁴⁰ on the longest 
 _OCTAVES = 48  # below that; at its start, two changes are then negligible at any rate that a search tries
 _PER_OCTAVE = 6  # an error of 1e-12, unless the chain runs round a one-way cycle of more than six states
 TABLE = _OCTAVES * _PER_OCTAVE
+_TOGETHER = 128  # edges whose weights stay in a CPU's cache
 _MOST_TICK_CELLS = 20_000_000  # powers of the jump matrix that a map may hold
 
 
@@ -30,15 +33,24 @@ def _exponentials(rates: Array, times: Array) -> Array:
     return of_any_size(rates, times)
 
 
+@jax.checkpoint
+def _laplace(table: Array, times: Array, decay: Array) -> Array:
+    return table @ jnp.exp(-times[:, None] @ decay[None])
+
+
 def transition_matrices(rates: Array, shape: Array, lengths: Array) -> Array:
     """(edges, states, states), from rates (states, states) with a zero diagonal."""
     spacing, changing = np.log(2) / _PER_OCTAVE, 1 - np.eye(len(rates))[..., None]
     times = lax.stop_gradient(_REACH * lengths.max() / shape) * np.exp(-spacing * np.arange(TABLE))
-    timed = lengths > 0
-    weights = timed * shape * spacing * jnp.exp(-shape * times[:, None] / jnp.where(timed, lengths, 1.0))
     # Before the table starts exp(Qs) − I is Qs, and over all s the weighted times sum to the length.
-    earlier = lengths - times @ weights
-    mixed = (_exponentials(rates[..., None], times) * changing) @ weights + rates[..., None] * earlier
+    table = shape * spacing * (_exponentials(rates[..., None], times) * changing - rates[..., None] * times)
+    timed = lengths > 0
+    decay = jnp.pad(shape / jnp.where(timed, lengths, 1.0), (0, -len(lengths) % _TOGETHER))
+    sums = lax.map(partial(_laplace, table.reshape(-1, TABLE), times), decay.reshape(-1, _TOGETHER))
+    mixed = (
+        timed * sums.swapaxes(0, 1).reshape(rates.size, -1)[:, : len(lengths)].reshape(*rates.shape, -1)
+        + rates[..., None] * lengths
+    )
     return jnp.moveaxis(_exponentials(mixed, jnp.ones(len(lengths))), -1, 0)
 
 
