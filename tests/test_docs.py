@@ -12,7 +12,7 @@ from scipy.linalg import expm
 from scipy.optimize import minimize
 
 import jaxphylo as jp
-from jaxphylo.models.base import parsimony_changes
+from jaxphylo.data.parsimony import parsimony_changes
 
 ROOT = Path(__file__).parents[1]
 PAGES = {

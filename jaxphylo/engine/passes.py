@@ -1,6 +1,6 @@
 """The inside pass (tips to root) and the outside pass (root to tips) over a schedule.
 
-Both keep one vector per row. Inside vectors are rescaled at every node to peak at `PEAK`, not at
+Both keep one vector per row. Inside vectors are rescaled at every node to add up to `PEAK`, not to
 one, so that the product of two far tails still fits in a float64.
 """
 
@@ -17,10 +17,10 @@ PEAK = 2.0**440
 
 class Inside(NamedTuple):
     messages: Array  # (rows, states) each row's likelihood at the top of its edge, rescaled
-    root_of_peak: Array  # (rows,) the square root of the peak that the rescaling divided out
+    root_of_total: Array  # (rows,) the square root of the sum that the rescaling divided out
 
     def log_scale(self) -> Array:
-        return 2 * jnp.log(self.root_of_peak / PEAK).sum()
+        return 2 * jnp.log(self.root_of_total / PEAK).sum()
 
 
 class Outside(NamedTuple):
@@ -64,12 +64,12 @@ class Passes:
 
         def run(step: Array, state: Inside) -> Inside:
             product = self._product(state.messages, step)
-            peak = jnp.ones(len(product)) @ jnp.abs(lax.stop_gradient(product))  # far quicker than a maximum
-            root_of_peak = jnp.where(peak > 0, jnp.sqrt(peak), PEAK)
-            messages = self.propagator.forward(_rescale(product, root_of_peak), self._edges(step))
+            total = jnp.ones(len(product)) @ jnp.abs(lax.stop_gradient(product))  # far quicker than a maximum
+            root_of_total = jnp.where(total > 0, jnp.sqrt(total), PEAK)
+            messages = self.propagator.forward(_rescale(product, root_of_total), self._edges(step))
             return Inside(
                 self._write(state.messages, step, messages.T),
-                self._write(state.root_of_peak, step, root_of_peak),
+                self._write(state.root_of_total, step, root_of_total),
             )
 
         rows = self.schedule.rows
@@ -84,11 +84,11 @@ class Passes:
             step = self.steps - 1 - done
             edges = self._edges(step)
             # A later row's factor could make an idle lane infinite, and its zero cotangent would give NaN.
-            root_of_peak = jnp.where(self._live(step), self._window(inside.root_of_peak, step), PEAK)
+            root_of_total = jnp.where(self._live(step), self._window(inside.root_of_total, step), PEAK)
             from_parent = self._gather(state.cotangents, schedule.parent, step)
             above = from_parent * self._gather(inside.messages, schedule.sibling, step)
             above = jnp.where(self._live(step), above, 0.0)
-            vectors = _rescale(self._product(inside.messages, step), root_of_peak)
+            vectors = _rescale(self._product(inside.messages, step), root_of_total)
             if tally:
                 below, sums = self.propagator.pull(vectors, above, edges, state.tally)
             else:
@@ -96,7 +96,7 @@ class Passes:
             expected = (above * self._window(inside.messages, step).T).sum(0)
             error = jnp.abs((below * vectors).sum(0) / expected - 1)
             return Outside(
-                self._write(state.cotangents, step, _rescale(below, root_of_peak).T),
+                self._write(state.cotangents, step, _rescale(below, root_of_total).T),
                 self._write(state.error, step, error),
                 sums,
             )
@@ -106,7 +106,7 @@ class Passes:
         return lax.fori_loop(0, self.steps, run, start)
 
 
-def _rescale(vectors: Array, root_of_peak: Array) -> Array:
+def _rescale(vectors: Array, root_of_total: Array) -> Array:
     # In two halves, because the whole factor can overflow.
-    half = PEAK**0.5 / root_of_peak
+    half = PEAK**0.5 / root_of_total
     return vectors * half * half

@@ -33,7 +33,7 @@ class Plan:
 class Root(NamedTuple):
     """One chain's likelihood given each root state: `vector` · exp(`log_scale`)."""
 
-    vector: Array  # (phases, levels), peaking near one
+    vector: Array  # (phases, levels), adding up to about one
     log_scale: Array
 
 

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxphylo.data.parsimony import parsimony_nodes
 from jaxphylo.data.tree import Tree
 from jaxphylo.engine.gaussian import contrast_sizes
-from jaxphylo.models.base import Model, parsimony_nodes
+from jaxphylo.models.base import Model
 
 _CLADES, _SMALLEST_CLADE = 10, 5  # a clade holds up to a tenth of the tips, which shows hidden classes best
 _FEWEST_CONTRASTS = 4

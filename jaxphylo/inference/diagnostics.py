@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxphylo.data.parsimony import parsimony_changes
 from jaxphylo.inference.climbing import curvature
 from jaxphylo.inference.problem import Problem
-from jaxphylo.models.base import parsimony_changes
 from jaxphylo.models.rates.base import Fitted
 
 FEW_CHANGES = 5  # so few cannot all agree by less than a 5% chance

@@ -6,19 +6,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from jaxphylo.data.parsimony import parsimony_changes
 from jaxphylo.data.states import Discrete
 from jaxphylo.engine.pruning import Plan
 from jaxphylo.engine.runtime import in_float64
 from jaxphylo.errors import InputError, require_choice, require_count
 from jaxphylo.models import gamma as edge_gamma
-from jaxphylo.models.base import (
-    Dynamics,
-    Model,
-    Params,
-    padded,
-    parsimony_changes,
-    refilled,
-)
+from jaxphylo.models.base import Dynamics, Model, Params, padded, refilled
 from jaxphylo.models.kernels import DiscreteKernel, discrete_curves, discrete_generator
 from jaxphylo.models.reconstruction import Reconstruction
 from jaxphylo.models.switching import Declaration, add_constant_rates, add_mk_rates, tying

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from jaxphylo.data.cells import as_number
 from jaxphylo.data.observations import Continuous
+from jaxphylo.data.parsimony import parsimony_changes
 from jaxphylo.engine.gaussian import Belief, reconstruct
 from jaxphylo.engine.runtime import in_float64
 from jaxphylo.errors import InputError, require_choice, require_count
 from jaxphylo.limits import MOST_LEVS
-from jaxphylo.models.base import LANDMARK_SHARES, Dynamics, Model, Params, padded, parsimony_changes
+from jaxphylo.models.base import LANDMARK_SHARES, Dynamics, Model, Params, padded
 from jaxphylo.models.grid import Grid, even_grid, graded_grid, stretched
 from jaxphylo.models.grid_kernels import ExtrapolatedKernel, GridKernel
 from jaxphylo.models.kernels import Kernel

@@ -9,16 +9,13 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxphylo.data.parsimony import parsimony_changes
 from jaxphylo.engine.gaussian import reconstruct
 from jaxphylo.engine.halving import choose
 from jaxphylo.engine.runtime import in_float64
 from jaxphylo.models import coarse
 from jaxphylo.models import jumps as jumping
-from jaxphylo.models.base import (
-    LANDMARK_SHARES,
-    Model,
-    parsimony_changes,
-)
+from jaxphylo.models.base import LANDMARK_SHARES, Model
 from jaxphylo.models.discrete import DiscreteModel, curve_title
 from jaxphylo.models.kernels import DiscreteKernel
 from jaxphylo.models.rates.base import FEW_STARTS, Context

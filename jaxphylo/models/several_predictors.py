@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from jaxphylo.data.continuous import Continuous
+from jaxphylo.data.parsimony import parsimony_changes
 from jaxphylo.data.states import Discrete
 from jaxphylo.engine.following import Layout
 from jaxphylo.engine.multivariate import Tips
 from jaxphylo.errors import InputError, listing
-from jaxphylo.models.base import LANDMARK_SHARES, Params, parsimony_changes
+from jaxphylo.models.base import LANDMARK_SHARES, Params
 from jaxphylo.models.gridded import ROOT_STRETCH, GriddedModel
 from jaxphylo.models.parameters import Parameter
 from jaxphylo.models.priors import Prior

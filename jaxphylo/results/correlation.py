@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxphylo.data.files import FilePath
+from jaxphylo.data.parsimony import parsimony_changes
 from jaxphylo.errors import require_count
 from jaxphylo.inference.batch import Run, Runner
 from jaxphylo.inference.comparison import compare
@@ -18,7 +19,7 @@ from jaxphylo.inference.journal import identity
 from jaxphylo.inference.many import central
 from jaxphylo.inference.resampling import MonteCarloTest
 from jaxphylo.models import flippable
-from jaxphylo.models.base import Model, parsimony_changes
+from jaxphylo.models.base import Model
 from jaxphylo.models.continuous_mk import ContinuousMk
 from jaxphylo.models.diffusions import MultiBM, MultiOU
 from jaxphylo.models.rates.smooth import Constant
