@@ -180,3 +180,12 @@ def test_rates_are_recovered_and_a_wider_range_changes_nothing():
     assert list(fit.params.values()) == pytest.approx(happened.tolist(), rel=0.25)
     wider = jp.fit(fit.model.replace(states=range(1, 2 * fit.model.states[-1])), starts=0, start=fit.params)
     assert wider.params == pytest.approx(fit.params, rel=1e-3)
+
+
+def test_a_trees_colours_span_the_counts_that_are_drawn():
+    counts = dict(zip(TREE.tips, np.resize([20, 21, 22, 23], TREE.n_tips), strict=True))
+    ax = jp.plot_ancestral(
+        jp.OrderedMk(TREE, counts, rate="constant", jumps=BOTH), RATES | {"q_demi": 0, "q_double": 0}
+    )
+    low, high = (int(label.get_text()) for label in np.array(ax.child_axes[0].get_xticklabels())[[0, -1]])
+    assert 19 <= low <= 20 and 23 <= high <= 24

@@ -62,24 +62,28 @@ def value_colours(ax: Axes, title: Any, values: NDArray, gradient: Any) -> NDArr
 
 
 class StateColours:
-    """The user's colours and names for the states, or the defaults."""
+    """The user's colours and names for the states, or the defaults.
 
-    def __init__(self, states: Sequence[Any], title: Any, given: Any, labels: Any) -> None:
-        self.states, self.title = states, title
+    The gradient of many states spans the numbers that are `drawn`, since a count's range can reach far beyond them.
+    """
+
+    def __init__(self, states: Sequence[Any], title: Any, given: Any, labels: Any, drawn: Any = None) -> None:
+        self.states, self.title, self.few = states, title, len(states) <= len(PALETTE)
+        self.span = range(len(states)) if self.few or drawn is None else range(int(min(drawn)), int(max(drawn)) + 1)
+        shade = np.clip(np.arange(len(states)) - self.span.start, 0, len(self.span) - 1)
         self.labels = [literal(label) for label in _by_state(states, labels, states, "labels")]
-        chosen = _by_state(states, given, list(colours(len(states))), "colours")
+        chosen = _by_state(states, given, list(colours(len(self.span), not self.few)[shade]), "colours")
         if wrong := [repr(colour) for colour in chosen if not is_color_like(colour)]:
             raise InputError(
                 f"Not a colour: {listing(wrong)}. Give a name such as 'navy', or a code such as '#0072B2'."
             )
         self.palette = np.array([to_rgba(colour) for colour in chosen])
-        self.few = len(states) <= len(PALETTE)
 
     def key(self, ax: Axes, doubt: bool = False) -> None:
         if not self.few:
-            count = len(self.states)
-            scale = ScalarMappable(Normalize(-0.5, count - 0.5), ListedColormap(self.palette))
-            shown = range(0, count, -(-count // len(PALETTE)))
+            span = self.span
+            scale = ScalarMappable(Normalize(span[0] - 0.5, span[-1] + 0.5), ListedColormap(self.palette[span]))
+            shown = span[:: -(-len(span) // len(PALETTE))]
             bar = _colour_bar(ax, f"{self.title}{', most probable state' * doubt}", scale)
             bar.set_ticks(shown, labels=[self.labels[index] for index in shown])
             return

@@ -100,10 +100,11 @@ def plot_history(
         node, time, share = _stretches(tree)
         probabilities, values = maps.at(node, share)
     if discrete:
-        states = StateColours(maps.states, title or first.names[0], colours, labels)
+        drawn = first.path["state"].cat.codes if single else probabilities.argmax(1)
+        states = StateColours(maps.states, title or first.names[0], colours, labels, drawn)
         if single:
             states.key(page.ax)
-            colour = states.palette[first.path["state"].cat.codes]
+            colour = states.palette[drawn]
         else:
             colour = states.of_probabilities(page.ax, probabilities, state)
         if len(nodes):
@@ -191,7 +192,7 @@ def plot_ancestral(
     at_nodes = table[[f"P({name})" for name in model.states] if discrete else ["mean"]].to_numpy()
     blended = (1 - share[:, None]) * at_nodes[tree.parent[node]] + share[:, None] * at_nodes[node]
     if discrete:
-        states = StateColours(model.states, title or model.discrete.name, colours, labels)
+        states = StateColours(model.states, title or model.discrete.name, colours, labels, blended.argmax(1))
         colour = states.of_probabilities(page.ax, blended, state)
         if len(nodes := _pie_nodes(tree, tree.n_tips <= FEW_TIPS and states.few if pies is None else pies)):
             page.pies(nodes, at_nodes, states.palette)
