@@ -16,7 +16,7 @@ from benchmarks.timing import Table
 from jaxphylo.examples import LIOLAEMID
 
 _XY = "--discrete=x", "--continuous=y"
-_REPEATS = 10  # bootstrap replicates, and trees in a sample
+_REPLICATES, _TREES = 10, 4  # of a bootstrap, and in a sample; both cost in proportion
 _JUMPING = {"q_f": 0.5, "q_b": 0.7, "q_double": 0.1, "q_demi": 0.06}
 
 
@@ -110,7 +110,7 @@ def _sample(tips):
     path, traits = _simulated(tips)
     tree, rng, lines = jp.read_tree(path), np.random.default_rng(0), []
     sample = path.with_name("sample.nwk")
-    for _ in range(_REPEATS):
+    for _ in range(_TREES):
         jp.write_tree(jp.Tree(tree.parent, tree.length * rng.lognormal(0, 0.1, tree.n_nodes), tree.tips), sample)
         lines.append(sample.read_text().strip())
     sample.write_text("\n".join(lines))
@@ -124,8 +124,8 @@ def extras(limit):
         rows |= {
             f"{tips:,} tips, the fit alone": fit,
             f"{tips:,} tips, `--intervals`": [*fit, "--intervals"],
-            f"{tips:,} tips, `--bootstrap {_REPEATS}`": [*fit, f"--bootstrap={_REPEATS}"],
+            f"{tips:,} tips, `--bootstrap {_REPLICATES}`": [*fit, f"--bootstrap={_REPLICATES}"],
             f"{tips:,} tips, `--maps` (100)": [*fit, "--maps", OUT / "maps.csv"],
-            f"{tips:,} tips, `--all-trees` ({_REPEATS})": [*sample, "--all-trees"],
+            f"{tips:,} tips, `--all-trees` ({_TREES})": [*sample, "--all-trees"],
         }
     return _table("After a sigmoid fit", limit, rows)
