@@ -71,8 +71,9 @@ def test_the_roots_interval_is_brownian_motions_where_the_model_is(kind, options
     assert np.std(at_root) == pytest.approx(np.sqrt(variance / sig2), rel=0.25)  # over three standard errors
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", ["OrderedMk", "Pagel", "Threshold"])
+@pytest.mark.parametrize(
+    "kind", ["OrderedMk", *(pytest.param(k, marks=pytest.mark.slow) for k in ("Pagel", "Threshold"))]
+)
 def test_no_state_is_certain_at_the_root(kind):
     best, flat = (of_kind(kind, root=root) for root in ("mle", "flat"))
     found, expected = (jp.ancestral_states(one, middling(best)).filter(like="P(").iloc[-1] for one in (best, flat))

@@ -151,6 +151,8 @@ class OrderedMk(DiscreteModel):
         return choose(np.stack(rates, 1), rng)
 
     def expected_by_kind(self, theta: NDArray) -> NDArray:
+        if not self.jumps:
+            return super().expected_by_kind(theta)
         past: Any = self.reconstruction(theta)
         return past.changes_by_curve()
 
