@@ -88,6 +88,7 @@ class Search:
         while (left := (starts or wanted()) - len(peaks)) > 0:
             leaders = [peak.theta for peak in _distinct(peaks)]
             thetas = [] if peaks else [*(peak.theta for peak in reversed(simple)), space.theta(space.middle())]
+            thetas += _neighbours(problem, leaders[0])[: _ROUND // 2] if len(peaks) == _ROUND else []
             thetas += [
                 _variant(problem, leaders[rng.integers(len(leaders))], rng) for _ in range(_ROUND // 2) if leaders
             ]
@@ -97,10 +98,12 @@ class Search:
         return peaks, simple
 
     def _on_real_grid(self, problem: Problem, peaks: list[Peak]) -> list[Peak]:
-        """Only the highest of a survey's peaks needs many digits."""
+        """Only those of a survey's peaks that may be the highest need many digits."""
         if len(peaks) > 1:
-            peaks = _distinct(self.polish(problem, [peak.theta for peak in peaks], ROUGH))
-        return self.polish(problem, [peak.theta for peak in peaks[:1]]) + peaks[1:]
+            peaks = self.polish(problem, [peak.theta for peak in peaks], ROUGH)
+        bar = max((peak.height for peak in peaks), default=0.0) - 2 * SAME_PEAK
+        lower = [peak for peak in peaks if peak.height < bar]
+        return self.polish(problem, [peak.theta for peak in peaks if peak.height >= bar]) + lower
 
     def run(self, problem: Problem, starts: int | None, given: Sequence[Mapping[str, float]], seed: int) -> Found:
         """`starts` counts the automatic starts (None: as many as it takes), and `given` adds others."""
@@ -126,6 +129,18 @@ class Search:
         while not (converged := is_peak(problem, problem.space.z(peak.theta))) and restarts:
             peak, restarts = _highest([peak, *self.polish(problem, [peak.theta], near=False)]), restarts - 1
         return peak, converged
+
+
+def _neighbours(problem: Problem, theta: NDArray) -> list[NDArray]:
+    """A peak with one curve at a time moved to where its rate function expects another."""
+    model, space, found = problem.model, problem.space, []
+    for rate, first, stop in model.switching.curves:
+        own = np.isin(space.free, model.names[first:stop])
+        for moved in rate.neighbours(space.z(theta)[own]):
+            z = space.z(theta)
+            z[own] = moved
+            found.append(space.theta(space.clip(z)))
+    return found
 
 
 def _variant(problem: Problem, theta: NDArray, rng: np.random.Generator) -> NDArray:

@@ -88,6 +88,10 @@ class Rate:
         """The curve's coordinates for another climb, given those of the best peak so far and random ones."""
         return fresh
 
+    def neighbours(self, best: NDArray) -> list[NDArray]:
+        """Coordinates near the best peak's that often lie below another, and so are always tried."""
+        return []
+
     def remarks(self, curve: Fitted) -> list[Remark]:
         return []
 

@@ -15,6 +15,7 @@ from jaxphylo.models.rates.base import CORNER_SOFTENING, Context, Rate
 
 # How far below zero a start is pushed, in the search's coordinates: just under in a valley, further at an end.
 _VALLEY_DEPTH, _END_DEPTH = (0.15, 1.2), (0.0, 4.0)
+_USUAL_DEPTHS = 0.3, 0.9  # of a valley, which every search tries
 _STEEP = 100.0  # the ratio of rates along the range beyond which one scale cannot serve them all
 _MOST_STEEP_DEGREE = 3  # with more, points that crowd together leave the coefficients ill determined
 
@@ -95,6 +96,10 @@ class Polynomial(Rate):
     def simpler(self, scales: Scales) -> list[Restriction]:
         powers = range(1, self.degree + 1)
         return [Restriction({f"c{power}": 0.0 for power in powers[degree:]}) for degree in range(self.degree)]
+
+    def neighbours(self, best: NDArray) -> list[NDArray]:
+        lowest = np.arange(len(best)) == best.argmin()
+        return [np.where(lowest, -depth, best) for depth in _USUAL_DEPTHS if len(best) > 1 and best.min() > 0]
 
     def restart(self, best: NDArray, fresh: NDArray, rng: np.random.Generator) -> NDArray:
         """A curve that is zero over part of the range is a peak of its own, which no climb from above reaches."""
