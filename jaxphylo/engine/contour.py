@@ -89,13 +89,16 @@ class Contour:
     def backward(self, cotangents: Array, edges: Edges) -> Array:
         return self.forward(cotangents, edges, transpose=True)
 
-    def empty_tally(self) -> tuple[Generator, Generator, tuple[Array, Array]]:
-        """The gradients by Q and by the series' jump matrix, and scratch space that is cleared only once."""
+    def empty_tally(self) -> tuple[Generator, Generator, tuple[Array, ...]]:
+        """The gradients by Q and by the series' jump matrix, and scratch space that is cleared only once.
+
+        Each use has its own space. XLA would copy one that two of them shared.
+        """
         scratch = jnp.zeros((_SLOTS, self.generator.size, self.schedule.width))
-        return self.series.empty_tally(), self.series.empty_tally(), (scratch, scratch)
+        return self.series.empty_tally(), self.series.empty_tally(), (scratch[:_MOST_EFFORT], scratch, scratch)
 
     def pull(self, vectors: Array, cotangents: Array, edges: Edges, tally: tuple) -> tuple[Array, tuple]:
-        by_rates, by_jumps, (outer, inner) = tally
+        by_rates, by_jumps, (kept, outer, inner) = tally
         pieces, time, steps, ticks = self._split(edges)
         solver = self.solver(self.generator, OUTSIDE, time)
 
@@ -113,12 +116,12 @@ class Contour:
             count = jnp.minimum(steps - index * _SLOTS, _SLOTS)
             return _reversed(count, step, lambda _, v, s: self.series.pull(v, s[0], ticks, s[1]), vectors, *state)
 
-        (cotangents, by_rates), outer = _reversed(pieces, solver.apply, unpiece, vectors, (cotangents, by_rates), outer)
+        (cotangents, by_rates), kept = _reversed(pieces, solver.apply, unpiece, vectors, (cotangents, by_rates), kept)
         runs = (steps + _SLOTS - 1) // _SLOTS
         ((cotangents, by_jumps), inner), outer = _reversed(
             runs, run, unrun, vectors, ((cotangents, by_jumps), inner), outer
         )
-        return cotangents, (by_rates, by_jumps, (outer, inner))
+        return cotangents, (by_rates, by_jumps, (kept, outer, inner))
 
     def gradient(self, tally: tuple) -> Generator:
         return jax.tree.map(lambda by_rates, by_jumps: by_rates + by_jumps / self.rate, *tally[:2])

@@ -9,6 +9,8 @@ from jax import Array
 from jaxphylo.engine.generator import Generator
 from jaxphylo.engine.series import BandedSeries
 
+_CONTOUR_WIDTH = 16  # on a CPU; wider batches run emptier, and narrower ones pay more for each step
+
 
 @dataclass(frozen=True)
 class Method:
@@ -44,8 +46,10 @@ def _quickest(phases: int, levels: int, gpu: bool) -> Method:
     # Crossovers measured on a CPU. The contour's cost grows with the cube of the phases.
     ladder_value, ladder_gradient = {1: (400, 300), 2: (300, 130)}.get(phases, (900, 900))
     if size > ladder_value:
-        return Method("contour", 16)
-    return Method("ladder", _power_of_two(2**13 / size, 32, 256), contour_gradient=size > ladder_gradient)
+        return Method("contour", _CONTOUR_WIDTH)
+    if size > ladder_gradient:  # fits spend their time on gradients, so the batches suit the contour
+        return Method("ladder", _CONTOUR_WIDTH, contour_gradient=True)
+    return Method("ladder", _power_of_two(2**13 / size, 32, 256))
 
 
 def _power_of_two(target: float, least: int, most: int) -> int:
