@@ -107,11 +107,8 @@ def two_rate_density(first, last, time, change, rates, q):
     return np.exp(-q * time) * (still + changed * time / 2)
 
 
-UNRESOLVED = pytest.mark.xfail(reason="off by 0.1 at the default refinement")
-
-
 @slow
-@pytest.mark.parametrize("rates", [(0.5, 5.0), (5.0, 0.5), (0.5, 0.7), pytest.param((0.5, 100.0), marks=UNRESOLVED)])
+@pytest.mark.parametrize("rates", [(0.5, 5.0), (5.0, 0.5), (0.5, 0.7), (0.5, 100.0)])
 def test_unequal_rates_with_padded_sister_tips(rates):
     (tree,) = parse_trees("((a:1e-6,b:1e-6):1,c:1.5);")
     model = jp.MultiBM(tree, {"a": 0, "b": 0, "c": 1}, {"a": 1.0, "b": 1.02, "c": -0.5}, rates="ER", error=None)
@@ -351,24 +348,13 @@ def test_fit_with_padded_sister_tips():
     assert fit.loglik == pytest.approx(-152.159432, abs=5e-3)
 
 
-@pytest.fixture(scope="module")
-def two_fast_tips():
+@slow
+@pytest.mark.parametrize("seed", range(2))
+def test_fit_with_two_fast_tips(seed):
     tree, traits = bug_report("two-fast-tips")
-    return jp.fit(jp.MultiBM(tree, traits["habitat"], traits["size"], error=None))
-
-
-@slow
-def test_fit_with_two_fast_tips(two_fast_tips):
-    """By quadrature, the peak is -21.69 at 12.10."""
-    assert two_fast_tips.loglik == pytest.approx(-21.69, abs=0.03)
-    at_true_peak = two_fast_tips.model.loglik(two_fast_tips.params | {"sig2_island": 12.10})
-    assert float(at_true_peak) == pytest.approx(two_fast_tips.loglik, abs=0.02)
-
-
-@slow
-@pytest.mark.xfail(reason="the points' ripple of 0.01 moves this flat peak by up to 7%", strict=False)
-def test_the_rate_of_two_fast_tips_to_five_percent(two_fast_tips):
-    assert two_fast_tips.params["sig2_island"] == pytest.approx(12.10, rel=0.05)
+    fit = jp.fit(jp.MultiBM(tree, traits["habitat"], traits["size"], error=None), seed=seed)
+    assert fit.params["sig2_island"] == pytest.approx(12.10, rel=0.02)
+    assert fit.loglik == pytest.approx(-21.69, abs=0.01)
 
 
 @slow

@@ -11,6 +11,7 @@ from jaxphylo.engine.gaussian import Belief
 from jaxphylo.engine.node_order import order_nodes
 from jaxphylo.engine.occupation import octaves_for
 from jaxphylo.engine.runtime import in_float64
+from jaxphylo.engine.schedule import bucket
 from jaxphylo.models.base import Model, compiled_tree
 from jaxphylo.models.grid import enough_levs, graded_grid, walled_grid
 from jaxphylo.models.grid_kernels import GridKernel
@@ -21,7 +22,9 @@ from jaxphylo.models.reconstruction import ChainReconstruction, Reconstruction
 
 GROWTH = 1.5  # of the points per node with each refinement, which about doubles the cost
 POINTS = 28  # per node: enough for states whose rates differ tenfold
-SMALL_TREE_POINTS = 48  # few tips leave a thousandfold plausible, and more points are cheap on them
+SMALL_TREE_POINTS = 48  # more are cheap on few tips, which leave extreme parameters plausible
+UNEQUAL_POINTS = 96  # for a thousandfold difference in rates, where fewer leave a ripple that moves a flat peak
+CHEAP_TERMS = 1.3e6  # tips·(states·points)², which limits those
 SMALL_TREE = 70
 REACH = 6.0  # in standard deviations; it grows with refinement, so that the check sees too short a reach
 TIP_HISTORIES = 10  # tip edges are cheap, and an exact value can put them far into a tail
@@ -56,7 +59,11 @@ class NodeModel(GriddedModel):
     def _points(self) -> int:
         if self.tree.n_tips > SMALL_TREE:
             return round(POINTS * self._fineness)
-        return POINTS if self._is_survey else round(SMALL_TREE_POINTS * self._fineness)
+        if self._is_survey:
+            return POINTS
+        affordable = np.sqrt(CHEAP_TERMS / bucket(self.tree.n_tips)) / self.switching.phases
+        most = UNEQUAL_POINTS if self.motion.rates > 1 else SMALL_TREE_POINTS
+        return round(float(np.clip(affordable, SMALL_TREE_POINTS, most)) * self._fineness)
 
     @property
     def levs(self) -> int | None:
