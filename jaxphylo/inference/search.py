@@ -105,6 +105,14 @@ class Search:
         lower = [peak for peak in peaks if peak.height < bar]
         return self.polish(problem, [peak.theta for peak in peaks if peak.height >= bar]) + lower
 
+    def _from_given(self, problem: Problem, thetas: list[NDArray]) -> list[Peak]:
+        """The survey does the long part of each climb, unless it leads below the start."""
+        peaks = self.polish(problem.survey, thetas, near=False)
+        if problem.survey is problem:
+            return peaks
+        pairs = zip(thetas, peaks, strict=True)
+        return self.polish(problem, [max(start, peak.theta, key=problem.height) for start, peak in pairs])
+
     def run(self, problem: Problem, starts: int | None, given: Sequence[Mapping[str, float]], seed: int) -> Found:
         """`starts` counts the automatic starts (None: as many as it takes), and `given` adds others."""
         space, survey = problem.space, problem.survey
@@ -117,7 +125,7 @@ class Search:
         if survey is not problem:
             finals = self._on_real_grid(problem, _distinct(finals))
         otherwise = simple[-1].theta if simple else space.theta(space.middle())
-        own = self.polish(problem, [space.theta(space.completed(start, otherwise)) for start in given], near=False)
+        own = self._from_given(problem, [space.theta(space.completed(start, otherwise)) for start in given])
         best, *others = _distinct(finals + own)
         agreeing = _agreeing(peaks) * any(peak.height > best.height - SAME_PEAK for peak in finals)
         agreeing += sum(peak.height > best.height - SAME_PEAK for peak in own)
