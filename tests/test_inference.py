@@ -238,3 +238,9 @@ def test_compare():
     assert jp.compare(sigmoid_fit(), sigmoid_fit())["grid_error"].iloc[0] == sigmoid_fit().grid_error > 0
     with pytest.raises(jp.InputError, match="continuous trait"):
         jp.compare(fits[0], sigmoid_fit())
+
+
+def test_a_long_search_with_one_whole_curve_held():
+    model = simulated_counts(27, 300)
+    held = {name: value for name, value in QUADRATIC.items() if name.endswith("_b")}
+    assert jp.fit(model, fixed=held, starts=12).loglik >= float(model.loglik(QUADRATIC))

@@ -98,8 +98,9 @@ class Polynomial(Rate):
         return [Restriction({f"c{power}": 0.0 for power in powers[degree:]}) for degree in range(self.degree)]
 
     def neighbours(self, best: NDArray) -> list[NDArray]:
-        lowest = np.arange(len(best)) == best.argmin()
-        return [np.where(lowest, -depth, best) for depth in _USUAL_DEPTHS if len(best) > 1 and best.min() > 0]
+        if len(best) < 2 or best.min() <= 0:
+            return []
+        return [np.where(np.arange(len(best)) == best.argmin(), -depth, best) for depth in _USUAL_DEPTHS]
 
     def restart(self, best: NDArray, fresh: NDArray, rng: np.random.Generator) -> NDArray:
         """A curve that is zero over part of the range is a peak of its own, which no climb from above reaches."""
