@@ -78,8 +78,10 @@ def _phytools_sigmoid():
     return _peer("phytools", _binned(100), _binned(100).vector(SIGMOID))
 
 
-def yardstick():
+def yardstick(anew=False):
     """The seconds of one phytools likelihood of the sigmoid at `levs` 100, or None without R."""
+    if anew:
+        _phytools_sigmoid.cache_clear()
     return _phytools_sigmoid()[1] if baselines.r_is_ready() else None
 
 
@@ -96,7 +98,7 @@ def following():
     table = Table("The default sigmoid likelihood, 200 tips", "Model", *columns)
     with table.row("following grid") as cells:
         value, gradient = _both(cells, _sigmoid(error=None), SIGMOID)
-        if peer := yardstick():
+        if peer := yardstick(anew=True):
             cells |= {"phytools ÷ ours": times(peer / value.seconds)}
             cells |= {"÷ ours with gradient": times(peer / gradient.seconds)}
             gap = shown(abs(value.loglik - _phytools_sigmoid()[0]))
@@ -135,7 +137,7 @@ def grid():
             if name is None:
                 cells["Peer"] = "none: too large"
             elif baselines.is_ready(name):
-                peer = _phytools_sigmoid() if name == "phytools" else _peer(name, model, model.vector(SIGMOID))
+                peer = _peer(name, model, model.vector(SIGMOID))
                 _compare(cells, name, peer, value.loglik, value.seconds, gradient.seconds)
     with table.row("4,000 ÷ 1,000") as cells:
         growth = (times(large.seconds / small.seconds) for large, small in zip(costs[4000], costs[1000], strict=True))
