@@ -21,6 +21,7 @@ class Method:
     fixed: bool = False
     contour_gradient: bool = False  # the ladder is quicker for the value, and the contour for derivatives
     reduction: bool = False  # the contour solves all the levels at once
+    wide: bool = False  # a schedule of few, wide batches, which fixed loops need
     far_moves: bool = False  # the data suggest a move of more levels than the series has terms
 
     @property
@@ -38,11 +39,12 @@ def choose_method(phases: int, levels: int, gpu: bool, reach: float = 0.0) -> Me
 def _quickest(phases: int, levels: int, gpu: bool) -> Method:
     size = phases * levels
     if levels == 1 or size <= 16:
-        return Method("powers", _power_of_two((2**22 if gpu else 2**13) / size**2, 8, 4096), gpu)
+        # Fixed loops would climb all 60 rungs, which on a GPU takes four times as long as waiting for the host.
+        return Method("powers", _power_of_two((2**22 if gpu else 2**13) / size**2, 8, 4096), wide=gpu)
     if gpu:
         # The ladder's squarings cost the cube of the size, and a reduction's kernels the cube of the phases.
         by_ladder = size <= (512 if phases <= 2 else 4096)
-        return Method("ladder", 1024, True) if by_ladder else Method("contour", 32, reduction=True)
+        return Method("ladder", 1024, fixed=True, wide=True) if by_ladder else Method("contour", 32, reduction=True)
     # Crossovers measured on a CPU. The contour's cost grows with the cube of the phases.
     ladder_value, ladder_gradient = {1: (400, 300), 2: (300, 130)}.get(phases, (900, 900))
     if size > ladder_value:

@@ -180,14 +180,14 @@ class Model:
         method = choose_method(phases, levels, self.gpu, 0 if reach is None else np.max(reach))
         if widest and not self.gpu:
             method = replace(method, widest=widest)
-        schedule, rows = compiled_tree(self.tree, method.widest, method.fixed, self._known_nodes)
+        schedule, rows = compiled_tree(self.tree, method.widest, method.wide, self._known_nodes)
         by_row = np.zeros(schedule.rows)
         by_row[rows] = 0 if reach is None else reach
         return Plan(replace(schedule, reach=by_row), method)
 
     def _rows(self, plan: Plan) -> NDArray:
         """The engine's row of each node."""
-        return compiled_tree(self.tree, plan.method.widest, plan.method.fixed, self._known_nodes)[1]
+        return compiled_tree(self.tree, plan.method.widest, plan.method.wide, self._known_nodes)[1]
 
     def _scales(self, changes: float, span: tuple[float, float] = (0.0, 1.0)) -> Scales:
         total = self.tree.total_length

@@ -166,7 +166,7 @@ class NodeModel(GriddedModel):
         if not (self.automatic and self.data.columns):
             return super().reconstruction(theta)
         kernel = self._fixed_kernel(theta)
-        rows = compiled_tree(self.tree, kernel.plan.method.widest, kernel.plan.method.fixed, self._known_nodes)[1]
+        rows = compiled_tree(self.tree, kernel.plan.method.widest, kernel.plan.method.wide, self._known_nodes)[1]
         return ChainReconstruction(jax.device_put(kernel, self.device), theta, self.tree, rows, kernel.grid)
 
     def _fixed_kernel(self, theta: NDArray) -> GridKernel:
