@@ -39,7 +39,7 @@ def _table(title, limit, rows):
         with table.row(name) as cells:
             arguments = [word for part in parts for word in (part() if callable(part) else [part])]
             seconds, megabytes = _cold(arguments, limit)
-            peer = yardstick(anew=True)  # a shared machine's speed drifts within a run
+            peer = yardstick()  # timed for each row, because a shared machine's speed drifts within a run
             cells |= {"Seconds": seconds, "phytools likelihoods": peer and seconds / peer, "Peak MB": megabytes}
     return table
 

@@ -73,15 +73,12 @@ def _peer(name, model, theta, root=None):
     return loglik - (tree.n_tips * np.log(model.grid.step) if model.continuous else 0.0), seconds
 
 
-@cache
 def _phytools_sigmoid():
     return _peer("phytools", _binned(100), _binned(100).vector(SIGMOID))
 
 
-def yardstick(anew=False):
+def yardstick():
     """The seconds of one phytools likelihood of the sigmoid at `levs` 100, or None without R."""
-    if anew:
-        _phytools_sigmoid.cache_clear()
     return _phytools_sigmoid()[1] if baselines.r_is_ready() else None
 
 
@@ -98,10 +95,11 @@ def following():
     table = Table("The default sigmoid likelihood, 200 tips", "Model", *columns)
     with table.row("following grid") as cells:
         value, gradient = _both(cells, _sigmoid(error=None), SIGMOID)
-        if peer := yardstick(anew=True):
+        if baselines.r_is_ready():
+            binned, peer = _phytools_sigmoid()
             cells |= {"phytools ÷ ours": times(peer / value.seconds)}
             cells |= {"÷ ours with gradient": times(peer / gradient.seconds)}
-            gap = shown(abs(value.loglik - _phytools_sigmoid()[0]))
+            gap = shown(abs(value.loglik - binned))
             cells["Agreement"] = f"none expected: phytools' 100 bins are {gap} from this continuum value"
     return table
 

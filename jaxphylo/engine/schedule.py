@@ -98,17 +98,17 @@ def deepest_first(
 
 
 def compile_tree(
-    parent: NDArray, length: NDArray, tips: int, widest: int, fixed_steps: bool = False
+    parent: NDArray, length: NDArray, tips: int, widest: int, wide: bool = False
 ) -> tuple[Schedule, NDArray]:
     """The schedule, and the row of each node, for a tree numbered tips first and root last.
 
-    With `fixed_steps`, every entry of `bounds` is run, so it is padded no further than it must be.
+    A `wide` one has fewer batches. Fixed loops run every entry of its `bounds`, so that is padded little.
     """
     pairs = binary_nodes(parent, tips)
     nodes, root = len(pairs), len(parent) - 1
     above, depth = depths(pairs, root)
     capacity = bucket(max(tips, (nodes + 1) // 2))
-    width = min(widest, 2 ** round(np.log2(max(8, capacity / (3 if fixed_steps else 10)))))
+    width = min(widest, 2 ** round(np.log2(max(8, capacity / (3 if wide else 10)))))
     if width * max(depth) > 6 * nodes:  # a deep tree would leave wide batches empty
         width = min(width, 2 if nodes < 4 * max(depth) else 8)
     order, bounds = deepest_first(pairs, above, depth, width)
@@ -125,7 +125,7 @@ def compile_tree(
     lengths = np.zeros(len(left))
     lengths[row[:root]] = length[:root]
     steps = len(bounds) - 1
-    slots = 8 * int(np.ceil(steps / 8)) if fixed_steps else 2 * capacity
+    slots = 8 * int(np.ceil(steps / 8)) if wide else 2 * capacity
     padded = first + np.pad(np.array(bounds, np.int32), (0, slots - steps), mode="edge")
     fields: Any = (
         left,

@@ -49,11 +49,11 @@ class Dynamics(NamedTuple):
 
 
 @lru_cache(maxsize=8)
-def compiled_tree(tree: Tree, widest: int, fixed: bool, known: tuple[int, ...] = ()) -> tuple[Any, NDArray]:
+def compiled_tree(tree: Tree, widest: int, wide: bool, known: tuple[int, ...] = ()) -> tuple[Any, NDArray]:
     """The schedule and each node's row. The `known` inner nodes get a leaf each, at distance 0, after the tips."""
     tips, extra = tree.n_tips, len(known)
     parent = np.insert(tree.parent, tips, known) + extra
-    schedule, rows = compile_tree(parent, np.insert(tree.length, tips, [0.0] * extra), tips + extra, widest, fixed)
+    schedule, rows = compile_tree(parent, np.insert(tree.length, tips, [0.0] * extra), tips + extra, widest, wide)
     return schedule, np.delete(rows, np.s_[tips : tips + extra])
 
 

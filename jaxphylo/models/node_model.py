@@ -12,7 +12,7 @@ from jaxphylo.engine.node_order import order_nodes
 from jaxphylo.engine.occupation import octaves_for
 from jaxphylo.engine.runtime import in_float64
 from jaxphylo.engine.schedule import bucket
-from jaxphylo.models.base import Model, compiled_tree
+from jaxphylo.models.base import Model
 from jaxphylo.models.grid import enough_levs, graded_grid, walled_grid
 from jaxphylo.models.grid_kernels import GridKernel
 from jaxphylo.models.gridded import GriddedModel
@@ -166,7 +166,7 @@ class NodeModel(GriddedModel):
         if not (self.automatic and self.data.columns):
             return super().reconstruction(theta)
         kernel = self._fixed_kernel(theta)
-        rows = compiled_tree(self.tree, kernel.plan.method.widest, kernel.plan.method.wide, self._known_nodes)[1]
+        rows = self._rows(kernel.plan)
         return ChainReconstruction(jax.device_put(kernel, self.device), theta, self.tree, rows, kernel.grid)
 
     def _fixed_kernel(self, theta: NDArray) -> GridKernel:
